@@ -1,0 +1,49 @@
+"""Watermark text from discrete diffusion language models, and detect the mark from the text alone."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dlmark.detection.detector import detect, detect_stream
+from dlmark.detection.result import Detection, Span
+from dlmark.errors import DlmarkError, InputError, KeyFileError, ModelError, require_extra
+from dlmark.key import Key
+
+if TYPE_CHECKING:
+    from dlmark.generation.generate import Output as Output
+    from dlmark.generation.generate import generate as generate
+    from dlmark.generation.generate import generate_stream as generate_stream
+    from dlmark.generation.orders import same_choice as same_choice
+    from dlmark.generation.sampler import sample as sample
+    from dlmark.generation.watermark import Watermark as Watermark
+    from dlmark.models import load_model as load_model
+
+__version__ = "0.1.0"
+__all__ = [
+    "Detection",
+    "DlmarkError",
+    "InputError",
+    "Key",
+    "KeyFileError",
+    "ModelError",
+    "Span",
+    "detect",
+    "detect_stream",
+]
+
+# These need PyTorch, so they are imported on first use.
+_GENERATION = {
+    "Output": "generation.generate",
+    "generate": "generation.generate",
+    "generate_stream": "generation.generate",
+    "same_choice": "generation.orders",
+    "sample": "generation.sampler",
+    "Watermark": "generation.watermark",
+    "load_model": "models",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _GENERATION:
+        raise AttributeError(f"module 'dlmark' has no attribute {name!r}")
+    require_extra("generate", "torch")
+    return getattr(import_module(f"dlmark.{_GENERATION[name]}"), name)

@@ -1,0 +1,1 @@
+"""Finding the mark in a text. Nothing here imports PyTorch."""

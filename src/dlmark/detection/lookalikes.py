@@ -1,0 +1,76 @@
+"""Undoing characters that look like others, or like nothing."""
+
+import re
+import unicodedata
+from functools import cache
+
+INVISIBLE = "\u00ad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff"
+ODD_SPACES = "\u00a0\u1680\u2000-\u200a\u202f\u205f"
+# Greek, Cyrillic, Armenian and Cherokee: the alphabets that have twins of Latin letters.
+TWIN_ALPHABETS = "\u0370-\u058f\u13a0-\u13ff"
+
+_INVISIBLE = re.compile(f"[{INVISIBLE}\0]")
+_ODD_SPACE = re.compile(f"[{ODD_SPACES}\t]")
+_PLAIN = str.maketrans("\u2018\u2019\u02bc\u2010\u2011\v\f\x85\u2028\u2029", "'''--\n\n\n\n\n")
+_CYRILLIC = re.compile("[\u0400-\u04ff]")
+_WORD = re.compile(r"[^\W\d_]+")
+
+
+def main_script(counts: dict[str, int]) -> str:
+    """'latin', 'cyrillic' or 'other', judged by the letters that have no twin in the other two."""
+    votes = {"latin": 0, "cyrillic": 0, "other": 0}
+    for character, count in counts.items():
+        plain = unicodedata.normalize("NFKC", character)[0]
+        if not plain.isalpha() or plain in _cyrillic_twins() or plain in _latin_twins():
+            continue
+        script = "latin" if plain < "\u0250" else "cyrillic" if _CYRILLIC.match(plain) else "other"
+        votes[script] += count
+    return max(votes, key=votes.__getitem__)
+
+
+def plain_form(character: str, script: str) -> str:
+    """What to read in place of a character, in a text of that script. May be empty, or longer."""
+    if _INVISIBLE.match(character):
+        return ""
+    if _ODD_SPACE.match(character):
+        return " "
+    character = character.translate(_PLAIN)
+    # Elsewhere NFKC does harm: it would narrow the punctuation of Japanese, for one.
+    if script == "latin" and character.isalnum():
+        return "".join(_latin_twins().get(c, c) for c in unicodedata.normalize("NFKC", character))
+    return character
+
+
+def restore_cyrillic(text: str) -> str:
+    """Replace the Latin twins in words that could be all Cyrillic. Keeps the length."""
+    twins = str.maketrans(_cyrillic_twins())
+
+    def restore(match: re.Match[str]) -> str:
+        word = match[0].translate(twins)
+        return match[0] if re.search("[A-Za-z]", word) else word
+
+    return _WORD.sub(restore, text)
+
+
+@cache
+def _latin_twins() -> dict[str, str]:
+    from confusable_homoglyphs.confusables import confusables_data
+
+    twins = {}
+    for character, entries in confusables_data.items():
+        twin = entries[0]["c"]
+        if len(character) == len(twin) == 1 and character > "\u024f" and character.isalpha():
+            if twin.isascii() and twin.isalpha():
+                # Unicode's table sends every upright stroke to a small L.
+                twins[character] = "I" if twin == "l" and character.isupper() else twin
+    return twins
+
+
+@cache
+def _cyrillic_twins() -> dict[str, str]:
+    pairs = _latin_twins().items()
+    return {
+        latin: letter
+        for letter, latin in pairs
+        if "\u0410" <= letter <= "\u044f" and letter.isupper() == latin.isupper() and latin != "r"
+    }

@@ -1,0 +1,62 @@
+"""What the detector reports."""
+
+import math
+import sys
+from dataclasses import asdict, dataclass
+from typing import Any
+
+FEWEST_SCORED = 25  # below this, a negative says nothing about the text
+
+
+@dataclass(frozen=True)
+class Span:
+    """A marked passage: `text[start:end]`, or token offsets if ids were given."""
+
+    start: int
+    end: int
+    p_value: float
+    log10_p: float
+    key_id: str
+    tag: int | None
+
+
+@dataclass(frozen=True)
+class Detection:
+    """`p_value` bounds the chance that text written without the key scores this high."""
+
+    watermarked: bool
+    p_value: float  # stops at 2.2e-308; log10_p goes on
+    log10_p: float
+    tokens: int
+    scored: int  # distinct cells
+    too_short: bool
+    key_id: str | None  # of the key that matched
+    tag: int | None
+    mean_score: float | None  # gumbel: the paper's score; redgreen: the green share
+    z: float | None  # redgreen, at the best offset, uncorrected
+    spans: tuple[Span, ...] | None  # None unless asked for
+
+    @property
+    def verdict(self) -> str:
+        if self.watermarked:
+            return "watermark found"
+        return "too short to judge" if self.too_short else "no watermark found"
+
+    def to_dict(self) -> dict[str, Any]:
+        record = {**vars(self), "verdict": self.verdict}
+        if spans := record.pop("spans"):
+            record["spans"] = [asdict(span) for span in spans]
+        elif spans is not None:
+            record["spans"] = []
+        return record
+
+
+def p_values(log_p: float) -> tuple[float, float]:
+    """(p, log10 p) from a natural log, with p rounded up instead of underflowing."""
+    return max(math.exp(log_p), sys.float_info.min), log_p / math.log(10)
+
+
+def format_p(log10_p: float) -> str:
+    if log10_p > -300:
+        return f"{10**log10_p:.2g}"
+    return f"1e{math.ceil(log10_p)}"

@@ -1,0 +1,24 @@
+"""Writing a secret to disk."""
+
+import os
+from pathlib import Path
+
+from dlmark.errors import KeyFileError, first_line
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Create the file with mode 600. Fails if anything, even a link, is there already."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise KeyFileError(f"{path} exists already, and a key is never overwritten") from None
+    except OSError as error:
+        raise KeyFileError(f"cannot write {path}: {first_line(error)}") from None
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+    except OSError as error:
+        path.unlink()  # half a key would block the next try
+        raise KeyFileError(f"cannot write {path}: {first_line(error)}") from None

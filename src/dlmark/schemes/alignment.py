@@ -1,0 +1,112 @@
+"""Aligning a text with the slots, so that insertions and deletions do not break the mark.
+
+A path starts at any token and slot, moves by match, insert and skip, and stops. Its weight is its
+probability, which does not depend on the key, times the likelihood ratios of the cells it matches.
+Slots only advance and a path stays within an arc of m slots, so no path meets a cell twice, and on
+unwatermarked text the sum over paths has mean at most 1. One over that sum is a p-value.
+"""
+
+import math
+from itertools import chain
+
+import numba
+import numpy as np
+
+from dlmark.arrays import Floats, Ints
+
+_ARCS = 2  # half a lap apart, so any run of slots keeps m/2 of them or more in one arc
+_INSERT, _SKIP, _STOP = 0.06, 0.08, 1 / 256
+_RESCALE_AT = 1e100
+
+
+def log_alignment_ratio(rows: Ints, ratios: Floats) -> float:
+    log_stops, _ = _forward(rows, ratios, 0, len(rows))
+    return float(np.logaddexp.reduce(log_stops))
+
+
+def aligned_passages(rows: Ints, ratios: Floats, log_level: float) -> list[tuple[int, int, float]]:
+    """Disjoint (start, end, log p), each from the paths that lie inside it and stop at its end."""
+    found = []
+    unsearched = [(0, len(rows))]
+    while unsearched:
+        low, high = unsearched.pop()
+        spans = _strongest_spans(rows[low:high], ratios, low, len(rows), log_level)
+        for start, end in spans:
+            log_p = -float(_forward(rows[start:end], ratios, start, len(rows))[0][-1])
+            if log_p <= log_level:
+                found.append((start, end, log_p))
+        if spans:  # a strong passage outweighs a weaker one beside it, so search the gaps again
+            edges = [low, *chain.from_iterable(spans), high]
+            unsearched += zip(edges[::2], edges[1::2], strict=True)
+    return sorted(found)
+
+
+def _strongest_spans(
+    rows: Ints, ratios: Floats, first: int, length: int, log_level: float
+) -> list[tuple[int, int]]:
+    log_stops, starts = _forward(rows, ratios, first, length)
+    hopeful = np.flatnonzero(log_stops >= -log_level)
+    taken = np.zeros(len(rows), dtype=bool)
+    spans = []
+    for last in hopeful[np.argsort(-log_stops[hopeful])]:
+        span = slice(starts[last] - first, last + 1)
+        if not taken[span].any():
+            taken[span] = True
+            spans.append((int(starts[last]), first + int(last) + 1))
+    return sorted(spans)
+
+
+@numba.njit(cache=True, nogil=True)
+def _forward(rows: Ints, ratios: Floats, first: int, length: int) -> tuple[Floats, Ints]:
+    """For tokens from `first` on, in a text of `length`: the log weight of the paths that stop
+    after each, and where the heaviest of those began."""
+    slots = ratios.shape[1]
+    # weight[arc, j]: paths whose next slot is the j-th of the arc.
+    weight = np.zeros((_ARCS, slots))
+    began = np.zeros((_ARCS, slots), dtype=np.int64)
+    log_scale = 0.0
+    log_stops = np.empty(len(rows))
+    starts = np.full(len(rows), first)
+
+    for index in range(len(rows)):
+        position = first + index
+        # Half of the paths start with the text, and the others anywhere.
+        fresh = (0.5 / length + (0.5 if position == 0 else 0.0)) / (_ARCS * slots)
+        fresh *= math.exp(-log_scale)
+        stop = 1.0 if position == length - 1 else _STOP
+        row = ratios[rows[index]]
+        stopped = heaviest = 0.0
+        for arc in range(_ARCS):
+            slot = arc * slots // _ARCS
+            skipped = matched = 0.0
+            skipped_began = matched_began = position
+            for j in range(slots):
+                here, here_began = weight[arc, j], began[arc, j]
+                if fresh > here:
+                    here_began = position
+                here += fresh
+                if skipped > here:
+                    here_began = skipped_began
+                here += skipped
+
+                inserted = here * _INSERT
+                total = inserted + matched
+                total_began = here_began if inserted > matched else matched_began
+                weight[arc, j], began[arc, j] = total * (1 - stop), total_began
+                stopped += total * stop
+                if total > heaviest:
+                    heaviest, starts[index] = total, total_began
+
+                skipped, skipped_began = here * _SKIP, here_began
+                matched, matched_began = here * (1 - _INSERT - _SKIP) * row[slot], here_began
+                slot = slot + 1 if slot + 1 < slots else 0
+            stopped += matched  # it has reached the end of its arc
+            if matched > heaviest:
+                heaviest, starts[index] = matched, matched_began
+        log_stops[index] = math.log(stopped) + log_scale if stopped > 0 else -math.inf
+
+        if heaviest > _RESCALE_AT or (log_scale > 0 and heaviest < 1):
+            shift = max(math.log(heaviest), -log_scale) if heaviest > 0 else -log_scale
+            weight *= math.exp(-max(shift, -600.0))
+            log_scale += shift
+    return log_stops, starts

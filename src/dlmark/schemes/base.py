@@ -1,0 +1,106 @@
+"""What every scheme provides: a marker for one output, and a score for one text."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dlmark.arrays import Floats, Ints
+from dlmark.errors import InputError
+from dlmark.noise import Noise
+from dlmark.vocabulary import Vocabulary
+
+NO_CELL = -1
+ID_LIMIT = 2**22
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """`log_p` is a natural log, corrected for every try that the scheme made."""
+
+    log_p: float = 0.0
+    scored: int = 0
+    mean_score: float | None = None
+    z: float | None = None
+    tag: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """Tokens [start, end). The score is also corrected for every other window of the text."""
+
+    start: int
+    end: int
+    score: Score
+
+
+class Marker(ABC):
+    """The state of one output while it is written."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.known: dict[int, int] = {}  # position: token
+
+    @abstractmethod
+    def race(self, position: int, tokens: Ints, weights: Floats) -> int:
+        """Draw one of the ascending `tokens` with probability `weights`, positive and of sum 1."""
+
+    @abstractmethod
+    def cells(self, position: int, tokens: Ints) -> Ints:
+        """The cells that each token would touch here, as [sides, tokens], or NO_CELL."""
+
+    @abstractmethod
+    def scores(self, cells: Ints) -> Floats:
+        """What the detector will add up for these cells."""
+
+    @abstractmethod
+    def log_p(self, total: float, cells: int) -> float:
+        """The detector's log p-value for that sum."""
+
+    def gains(self, position: int, tokens: Ints) -> Floats:
+        """The score that each token would add here."""
+        cells = self.cells(position, tokens)
+        gains: Floats = np.where(cells == NO_CELL, 0, self.scores(cells)).sum(axis=0)
+        return gains
+
+
+class Scheme(ABC):
+    name: ClassVar[str]
+    Settings: ClassVar[type[Any]]  # a frozen dataclass, stored whole in the key file
+
+    exact = True
+    tags = 0
+    # Whether a few stray tokens cost so little that a second reading is not worth its time.
+    tolerates_noise = False
+
+    def __init__(self, settings: Any, noise: Noise, vocabulary: Vocabulary | None) -> None:
+        self.settings, self.noise, self.vocabulary = settings, noise, vocabulary
+
+    @abstractmethod
+    def marker(self, rng: np.random.Generator, tag: int | None) -> Marker: ...
+
+    @abstractmethod
+    def score(self, ids: Ints) -> Score: ...
+
+    @abstractmethod
+    def passages(self, ids: Ints, log_level: float) -> list[Passage]:
+        """Passages whose log p-value is at most `log_level`."""
+
+
+def check_integer(name: str, value: object, least: int, most: int) -> None:
+    if type(value) is not int or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}")
+
+
+def check_number(name: str, value: object, above: float, below: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not above < value < below:
+        raise InputError(f"{name} must be a number above {above:g} and below {below:g}")
+
+
+def distinct(values: Ints) -> Ints:
+    """The sorted, distinct values. Several times faster than `np.unique` on short arrays."""
+    ordered = np.sort(values)
+    first = np.ones(len(ordered), dtype=bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
+    return ordered[first]

@@ -1,0 +1,70 @@
+"""The scheme of Bagchi et al.: one clock for each (slot, token)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlmark.arrays import Floats, Ints
+from dlmark.clocks import Clocks
+from dlmark.errors import InputError
+from dlmark.schemes.base import Score, check_integer
+from dlmark.schemes.slots import MOST_SLOTS, SlotMarker, SlotScheme
+from dlmark.tails import best_of, log_gamma_tail
+
+_LEAST_RATE = 1e-3  # so a race stores at most 1,000 cells, however wide the vocabulary
+_DETECTORS = 2  # the best offset, and the alignment
+
+
+@dataclass(frozen=True)
+class GumbelSettings:
+    m: int = 512
+    every_step: bool = False
+
+    def __post_init__(self) -> None:
+        check_integer("m", self.m, 1, MOST_SLOTS)
+        if not isinstance(self.every_step, bool):
+            raise InputError("every_step must be true or false")
+
+
+class Gumbel(SlotScheme):
+    name = "gumbel"
+    Settings = GumbelSettings
+
+    def marker(self, rng: np.random.Generator, tag: int | None) -> "GumbelMarker":
+        return GumbelMarker(self, rng)
+
+    def cell_scores(self, uniforms: Floats) -> Floats:
+        return -np.log(uniforms)  # the paper's ln(1 / (1 - r))
+
+    def log_p(self, total: float, cells: int) -> float:
+        return best_of(log_gamma_tail(total, cells), self.slots * _DETECTORS)
+
+    def likelihood_ratios(self, uniforms: Floats) -> Floats:
+        # A fifth of tokens taken as forced, and the rest with the density of a squared uniform.
+        return 0.2 + 0.4 / np.sqrt(uniforms)
+
+    def score(self, ids: Ints) -> Score:
+        from dlmark.schemes.alignment import log_alignment_ratio
+
+        if not len(ids):
+            return Score()
+        total, cells = self.best_offset(ids)
+        aligned = best_of(-log_alignment_ratio(*self.ratio_table(ids)), _DETECTORS)
+        return Score(min(self.log_p(total, cells), aligned), cells, mean_score=total / cells)
+
+
+class GumbelMarker(SlotMarker):
+    def __init__(self, scheme: Gumbel, rng: np.random.Generator) -> None:
+        super().__init__(scheme, rng)
+        self._clocks: dict[int, Clocks] = {}
+
+    def race(self, position: int, tokens: Ints, weights: Floats) -> int:
+        slot = self.slot(position)
+        if slot not in self._clocks:
+            self._clocks[slot] = Clocks(self.scheme.noise, slot, self.rng, _LEAST_RATE)
+        return int(tokens[self._clocks[slot].race(tokens, weights)])
+
+    def race_without_spending(self, position: int, tokens: Ints, weights: Floats) -> int:
+        """The paper's argmax of r^(1/p), which gives a position the same noise at every step."""
+        clocks = -np.log1p(-self.scheme.noise.at(tokens, self.slot(position)))
+        return int(tokens[(clocks / weights).argmin()])

@@ -1,0 +1,190 @@
+"""The default scheme: one clock for each (bucket of a token, bucket of the next token)."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dlmark.arrays import Floats, Ints
+from dlmark.clocks import Clocks, draw
+from dlmark.errors import TooLargeError
+from dlmark.noise import Noise
+from dlmark.schemes.base import NO_CELL, Marker, Passage, Scheme, Score, check_integer, distinct
+from dlmark.tails import best_of, log_gamma_tail
+from dlmark.vocabulary import NO_LABEL, Vocabulary
+
+MOST_TAGS = 65_536
+_MOST_WORK = 2**33  # cells times tables for one text: about a minute
+_CELLS_IN_CACHE = 2**16
+_SPAN_DRIFT = 1.35  # between the mean score of an unmarked cell, which is 1, and a marked one
+_UNSEEN = -1
+
+
+@dataclass(frozen=True)
+class PairSettings:
+    buckets: int = 384  # so that one output's clocks stay under 2 MB
+    streams: int = 0  # 0 asks for the default, which is then stored
+    tags: int = 0
+
+    def __post_init__(self) -> None:
+        check_integer("buckets", self.buckets, 2, 4096)
+        check_integer("tags", self.tags, 0, MOST_TAGS)
+        if self.streams == 0:  # detection reads (tags + 1) x streams tables
+            object.__setattr__(self, "streams", 16 if self.tags <= 256 else 4)
+        check_integer("streams", self.streams, 1, 256)
+
+
+class Pair(Scheme):
+    name = "pair"
+    Settings = PairSettings
+    tolerates_noise = True
+
+    def __init__(self, settings: PairSettings, noise: Noise, vocabulary: Vocabulary | None) -> None:
+        super().__init__(settings, noise, vocabulary)
+        self.tags = settings.tags
+        self.tables = (settings.tags + 1) * settings.streams
+        self.blank = settings.buckets  # stands for tokens without a label, which pairs pass over
+        self._buckets = np.empty(0, dtype=np.int16)
+
+    def buckets(self, ids: Ints) -> Ints:
+        table = self._buckets  # one reference, because another thread may replace it
+        missing = int(ids.max(initial=-1)) + 1 - len(table)
+        if missing > 0:
+            table = self._buckets = np.append(table, np.full(missing, _UNSEEN, dtype=np.int16))
+        buckets = table[ids]
+        if buckets.min(initial=0) == _UNSEEN:
+            new = distinct(ids[buckets == _UNSEEN])
+            labels = self.vocabulary.labels(new) if self.vocabulary else new.astype(np.uint64) + 1
+            table[new] = np.where(
+                labels == NO_LABEL, self.blank, self.noise.buckets(labels, self.blank)
+            )
+            buckets = table[ids]
+        return buckets.astype(np.int64)
+
+    def marker(self, rng: np.random.Generator, tag: int | None) -> "PairMarker":
+        streams = self.settings.streams
+        first = 0 if tag is None else (tag + 1) * streams
+        return PairMarker(self, rng, first + int(rng.integers(streams)))
+
+    def log_p(self, total: float, cells: int) -> float:
+        return best_of(log_gamma_tail(total, cells), self.tables)
+
+    def score(self, ids: Ints) -> Score:
+        buckets = self.buckets(ids)
+        cells = distinct(self._cells(buckets[buckets != self.blank]))
+        if not len(cells):
+            return Score()
+        best_total, best_table = 0.0, 0
+        for tables in self._table_groups(len(cells)):
+            totals = cell_scores(self.noise.grid(cells, tables)).sum(axis=0)
+            index = int(totals.argmax())
+            if totals[index] > best_total:
+                best_total, best_table = float(totals[index]), tables[index]
+        return self._result(best_total, len(cells), best_table)
+
+    def passages(self, ids: Ints, log_level: float) -> list[Passage]:
+        from dlmark.schemes.runs import rising_runs
+
+        buckets = self.buckets(ids)
+        solid = np.flatnonzero(buckets != self.blank)
+        cells = self._cells(buckets[solid])
+        if not len(cells):
+            return []
+        kinds, rows = np.unique(cells, return_inverse=True)
+        # The search only proposes windows. Each is then tested as if every window had been tried,
+        # with a share 1 / (n * its length * H_n) of the level: the shares sum to at most 1.
+        windows = len(cells) * (1 + math.log(len(cells)))
+        least_rise = 0.4 * (math.log(windows * self.tables) - log_level)
+        found = []
+        for tables in self._table_groups(len(kinds), work=len(cells)):
+            scores = cell_scores(self.noise.grid(kinds, tables))
+            for column, start, end in rising_runs(rows, scores, _SPAN_DRIFT, least_rise):
+                touched = distinct(rows[start:end])
+                score = self._result(
+                    float(scores[touched, column].sum()), len(touched), tables[column]
+                )
+                score = replace(score, log_p=best_of(score.log_p, windows * (end - start)))
+                if score.log_p <= log_level:
+                    found.append(Passage(int(solid[start]), int(solid[end]) + 1, score))
+        return found
+
+    def _cells(self, buckets: Ints) -> Ints:
+        return buckets[:-1] * self.blank + buckets[1:]
+
+    def _table_groups(self, cells: int, work: int = 0) -> Iterator[range]:
+        if max(cells, work) * self.tables > _MOST_WORK:
+            raise TooLargeError(
+                f"a key for {self.tags:,} tags reads at most {_MOST_WORK // self.tables:,} "
+                "token pairs in one text; split the text"
+            )
+        size = max(16, _CELLS_IN_CACHE // cells // 2 * 2)
+        return (
+            range(first, min(first + size, self.tables)) for first in range(0, self.tables, size)
+        )
+
+    def _result(self, total: float, cells: int, table: int) -> Score:
+        tag = table // self.settings.streams - 1
+        return Score(self.log_p(total, cells), cells, tag=tag if tag >= 0 else None)
+
+
+def cell_scores(uniforms: Floats) -> Floats:
+    """Works in place: this is the inner loop of detection."""
+    return np.negative(np.log(uniforms, out=uniforms), out=uniforms)
+
+
+class PairMarker(Marker):
+    def __init__(self, scheme: Pair, rng: np.random.Generator, table: int) -> None:
+        super().__init__(rng)
+        self._scheme, self._table = scheme, table
+        self.clocks = Clocks(scheme.noise, table, rng)
+
+    def race(self, position: int, tokens: Ints, weights: Floats) -> int:
+        buckets = self._scheme.buckets(tokens)
+        mass = np.bincount(buckets, weights)
+        present = np.flatnonzero(mass)
+        cells = self._bucket_cells(position, present)
+        # A bucket's mass is shared between its cells. Where two cells coincide, their rates add.
+        sides = (cells != NO_CELL).sum(axis=0)
+        side, entrant = np.nonzero(cells != NO_CELL)
+        shares = mass[present[entrant]] / sides[entrant]
+        racing, cell_of_share = np.unique(cells[side, entrant], return_inverse=True)
+        unkeyed = np.where(sides == 0, mass[present], 0)
+
+        winner = self.clocks.race(racing, np.bincount(cell_of_share, shares), unkeyed.sum())
+        if winner is None:
+            bucket = present[draw(unkeyed, self.rng)]
+        else:
+            bucket = present[entrant[draw(shares * (cell_of_share == winner), self.rng)]]
+        inside = np.flatnonzero(buckets == bucket)
+        return int(tokens[inside[draw(weights[inside], self.rng)]])
+
+    def cells(self, position: int, tokens: Ints) -> Ints:
+        return self._bucket_cells(position, self._scheme.buckets(tokens))
+
+    def scores(self, cells: Ints) -> Floats:
+        return cell_scores(self._scheme.noise.at(cells, self._table))
+
+    def log_p(self, total: float, cells: int) -> float:
+        return self._scheme.log_p(total, cells)
+
+    def _bucket_cells(self, position: int, buckets: Ints) -> Ints:
+        blank = self._scheme.blank
+        left, right = self._neighbour(position, -1), self._neighbour(position, 1)
+        cells = np.full((2, len(buckets)), NO_CELL)
+        solid = buckets != blank
+        if left is not None:
+            cells[0, solid] = left * blank + buckets[solid]
+        if right is not None:
+            cells[1, solid] = buckets[solid] * blank + right
+        if left is not None and right is not None:  # a blank token makes these two a pair
+            cells[0, ~solid] = left * blank + right
+        return cells
+
+    def _neighbour(self, position: int, direction: int) -> int | None:
+        """The nearest bucket on one side, if every token up to it is known."""
+        while (position := position + direction) in self.known:
+            bucket = int(self._scheme.buckets(np.array([self.known[position]]))[0])
+            if bucket != self._scheme.blank:
+                return bucket
+        return None

@@ -1,0 +1,80 @@
+"""What `gumbel` and `redgreen` share: a cell is (slot, token), and slot = (position + start) mod m."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from dlmark.arrays import Floats, Ints
+from dlmark.schemes.base import ID_LIMIT, Marker, Passage, Scheme, Score, distinct
+
+MOST_SLOTS = 2048
+_TOKENS_AT_ONCE = 256
+
+
+class SlotScheme(Scheme):
+    @property
+    def slots(self) -> int:
+        return int(self.settings.m)
+
+    @abstractmethod
+    def cell_scores(self, uniforms: Floats) -> Floats: ...
+
+    @abstractmethod
+    def log_p(self, total: float, cells: int) -> float:
+        """The tail of a sum of cell scores, corrected for the offsets."""
+
+    @abstractmethod
+    def likelihood_ratios(self, uniforms: Floats) -> Floats:
+        """Weights of mean at most 1 that are large for the cells of a marked text."""
+
+    def best_offset(self, ids: Ints) -> tuple[float, int]:
+        """The largest sum over distinct cells at any offset, and the number of those cells."""
+        slots = self.slots
+        cells = distinct(ids * slots + np.arange(len(ids)) % slots)
+        tokens, rows = np.unique(cells // slots, return_inverse=True)
+        # The sums at all offsets are a circular correlation of each token's places and scores.
+        spectrum = np.zeros(slots // 2 + 1, dtype=np.complex128)
+        for first in range(0, len(tokens), _TOKENS_AT_ONCE):
+            group = tokens[first : first + _TOKENS_AT_ONCE]
+            low, high = np.searchsorted(rows, [first, first + len(group)])
+            present = np.zeros((len(group), slots))
+            present[rows[low:high] - first, cells[low:high] % slots] = 1
+            scores = self.cell_scores(self.noise.grid(group, range(slots)))
+            spectrum += (np.fft.rfft(present).conj() * np.fft.rfft(scores)).sum(axis=0)
+        return float(np.fft.irfft(spectrum, slots).max()), len(cells)
+
+    def ratio_table(self, ids: Ints) -> tuple[Ints, Floats]:
+        """Likelihood ratios as [distinct tokens, slots], and the row of each token of the text."""
+        tokens, rows = np.unique(ids, return_inverse=True)
+        table = np.empty((len(tokens), self.slots))
+        for first in range(0, len(tokens), _TOKENS_AT_ONCE):
+            group = slice(first, first + _TOKENS_AT_ONCE)
+            table[group] = self.likelihood_ratios(self.noise.grid(tokens[group], range(self.slots)))
+        return rows, table
+
+    def passages(self, ids: Ints, log_level: float) -> list[Passage]:
+        from dlmark.schemes.alignment import aligned_passages
+
+        return [
+            Passage(start, end, Score(log_p, end - start))
+            for start, end, log_p in aligned_passages(*self.ratio_table(ids), log_level)
+        ]
+
+
+class SlotMarker(Marker):
+    def __init__(self, scheme: SlotScheme, rng: np.random.Generator) -> None:
+        super().__init__(rng)
+        self.scheme = scheme
+        self._start = int(rng.integers(scheme.slots))
+
+    def slot(self, position: int) -> int:
+        return (position + self._start) % self.scheme.slots
+
+    def cells(self, position: int, tokens: Ints) -> Ints:
+        return self.slot(position) * ID_LIMIT + tokens[None]
+
+    def scores(self, cells: Ints) -> Floats:
+        return self.scheme.cell_scores(self.scheme.noise.at(cells % ID_LIMIT, cells // ID_LIMIT))
+
+    def log_p(self, total: float, cells: int) -> float:
+        return self.scheme.log_p(total, cells)
