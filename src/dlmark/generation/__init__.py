@@ -1,0 +1,1 @@
+"""Writing marked text. This needs PyTorch, which the `generate` extra installs."""

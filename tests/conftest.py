@@ -1,0 +1,57 @@
+import os
+
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+import pytest
+import torch
+from helpers import LLADA, MODERNBERT, PROSE, make_key, marked_text
+from hypothesis import settings
+
+from dlmark.cli import main
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # the test models are too small to gain from more
+
+
+@pytest.fixture(scope="session")
+def key():
+    """A default key for a real tokenizer."""
+    return make_key("pair", MODERNBERT)
+
+
+@pytest.fixture(scope="session")
+def marked(key):
+    return marked_text(key, seed=1)
+
+
+@pytest.fixture
+def key_file(key, tmp_path):
+    key.save(tmp_path / "main.key")
+    return str(tmp_path / "main.key")
+
+
+@pytest.fixture
+def tiny_key_file(tmp_path):
+    make_key("pair", LLADA).save(tmp_path / "tiny.key")
+    return str(tmp_path / "tiny.key")
+
+
+@pytest.fixture(scope="session")
+def human():
+    return PROSE
+
+
+@pytest.fixture
+def run(capsys):
+    """Run the command in this process, and give (status, standard output, standard error)."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
