@@ -1,0 +1,187 @@
+"""One benchmark run: its options, its models, and the samples that it has made so far."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dlmark.bench import journal
+from dlmark.bench.data import Data
+from dlmark.bench.journal import Record
+from dlmark.detection.detector import detect
+from dlmark.errors import InputError
+from dlmark.generation.generate import Progress, generate_stream
+from dlmark.key import Key
+from dlmark.models.base import Model
+
+LONG = 200  # tokens, for the experiments on edits, locating and tags
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One way of generating. `options` are those of `generate`, and override the run's."""
+
+    scheme: str | None
+    key_settings: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    model: str | None = None  # None is the run's
+
+    def using(self, **options: Any) -> "Arm":
+        return replace(self, options={**self.options, **options})
+
+
+@dataclass
+class Bench:
+    load: Callable[[str], Model]
+    model_name: str
+    data: Data
+    out: Path
+    count: int = 100  # texts behind a headline figure
+    side_count: int = 24  # and behind any other
+    judge: str = "openai-community/gpt2"
+    baseline: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    sampling: dict[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    batch_size: int = 25
+    progress: Callable[[str], AbstractContextManager[Callable[[float], None]]] = lambda _: (
+        nullcontext(lambda _: None)
+    )
+    _models: dict[str, Model] = field(default_factory=dict)
+
+    def model(self, name: str | None = None) -> Model:
+        name = name or self.model_name
+        if name not in self._models:
+            self._models[name] = self.load(name)
+        return self._models[name]
+
+    def key(self, scheme: str, model: str | None = None, number: int = 0, **settings: Any) -> Key:
+        """Derived from the seed, so that a run can be resumed. Such a key is no secret."""
+        secret = hashlib.sha256(f"dlmark bench {self.seed} {number}".encode()).digest()
+        return Key.create(scheme, model or self.model_name, secret=secret, **settings)
+
+    def key_of(self, arm: Arm) -> Key:
+        return self.key(arm.scheme or "pair", arm.model, **arm.key_settings)
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng(list(f"{self.seed} {purpose}".encode()))
+
+    def options_of(self, arm: Arm) -> dict[str, Any]:
+        shared = self.sampling
+        if arm.model not in (None, self.model_name):  # blocks and orders belong to the main model
+            shared = {name: shared[name] for name in ("length", "temperature") if name in shared}
+        elif "length" in arm.options and "steps" in shared:  # keep the tokens per step
+            steps = (
+                shared["steps"]
+                * arm.options["length"]
+                / shared.get("length", self.model().defaults.length)
+            )
+            shared = {**shared, "steps": max(1, round(steps))}
+        return {**shared, **arm.options}
+
+    def samples(self, arm: Arm, count: int, prompts: Sequence[str] | None = None) -> list[Record]:
+        """Outputs for the first `count` prompts, from disk as far as they are there."""
+        prompts = self.data.prompts if prompts is None else prompts
+        if len(prompts) < count:
+            raise InputError(f"the data has {len(prompts)} prompts, and the run needs {count}")
+        model, options = self.model(arm.model), self.options_of(arm)
+        if shortened := self._from_longer_outputs(arm, count, prompts):
+            return shortened
+        key = self.key_of(arm) if arm.scheme else None
+
+        def make(done: int) -> Iterator[Record]:
+            with self.progress(
+                f"{model.name}, {arm.scheme or 'no mark'} {arm.key_settings} {arm.options}"
+            ) as advance:
+
+                def on_step(state: Progress) -> None:
+                    advance((state.first_row + state.share_done * len(state.ids)) / count)
+
+                for output in generate_stream(
+                    model,
+                    prompts[done:count],
+                    key,
+                    seed=self.seed,
+                    first_row=done,
+                    batch_size=self.batch_size,
+                    on_step=on_step,
+                    **options,
+                ):
+                    yield {
+                        name: getattr(output, name)
+                        for name in ("prompt", "text", "token_ids", "pushed")
+                    }
+
+        return journal.extend_to(self._samples_path(arm, prompts), count, make)
+
+    def texts(self, arm: Arm, count: int, prompts: Sequence[str] | None = None) -> list[str]:
+        return [sample["text"] for sample in self.samples(arm, count, prompts)]
+
+    def log10_p(self, texts: Sequence[str], key: Key) -> list[float]:
+        return [found.log10_p for found in detect(list(texts), key)]
+
+    def remembered(
+        self, name: str, inputs: Any, count: int, make: Callable[[int], Iterable[Record]]
+    ) -> list[Record]:
+        """Costly records other than samples. They are made anew if `inputs` changes."""
+
+        def with_progress(done: int) -> Iterator[Record]:
+            with self.progress(name) as advance:
+                for number, record in enumerate(make(done), done + 1):
+                    yield record
+                    advance(number / count)
+
+        return journal.extend_to(
+            self._path("work", name, [self.seed, inputs]), count, with_progress
+        )
+
+    def _from_longer_outputs(
+        self, arm: Arm, count: int, prompts: Sequence[str]
+    ) -> list[Record] | None:
+        model, options = self.model(arm.model), self.options_of(arm)
+        length, block = (
+            options.get("length", model.defaults.length),
+            options.get("block_length", model.defaults.block_length),
+        )
+        if (
+            model.sees_length
+            or {"steps", "target_p"} & set(options)
+            or not block
+            or length % block
+            or length >= LONG
+        ):
+            return None
+        longer = journal.read(self._samples_path(arm.using(length=LONG), prompts))[:count]
+        if len(longer) < count:
+            return None
+        return [
+            {
+                **sample,
+                "token_ids": (ids := sample["token_ids"][:length]),
+                "text": model.decode(ids),
+            }
+            for sample in longer
+        ]
+
+    def _samples_path(self, arm: Arm, prompts: Sequence[str]) -> Path:
+        model, options = self.model(arm.model), self.options_of(arm)
+        defaults = asdict(model.defaults)
+        key_settings = asdict(self.key_of(arm).settings) if arm.scheme else None
+        recipe = [
+            model.name,
+            arm.scheme,
+            key_settings,
+            {**defaults, **options},
+            self.seed,
+            prompts[:2],
+        ]
+        return self._path("samples", f"{Path(model.name).name} {arm.scheme or 'none'}", recipe)
+
+    def _path(self, folder: str, name: str, recipe: Any) -> Path:
+        digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:12]
+        return self.out / folder / f"{re.sub(r'[^A-Za-z0-9.]+', '-', name)}-{digest}.jsonl"

@@ -1,0 +1,92 @@
+"""Public data, read from a folder in the formats in which it is published."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from dlmark.documents import Row, read_items
+from dlmark.errors import InputError, first_line
+
+
+class Data:
+    """prompts/*.jsonl (WaterBench), human/*.jsonl, gsm8k/test.jsonl and bbh/*.json."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+
+    @cached_property
+    def prompts(self) -> list[str]:
+        """Taken from each file in turn. Figures use the start of this list, and tuning its end."""
+        files = [
+            [row.get("input") or self._field(row, "context") for row in self._rows(path)]
+            for path in self._files("prompts/*.jsonl")
+        ]
+        return [prompt for prompts in zip(*files, strict=False) for prompt in prompts]
+
+    @cached_property
+    def human(self) -> dict[str, list[str]]:
+        return {
+            # Multi-News spells out its line breaks.
+            path.stem: [
+                self._field(row, "text")
+                .replace(" NEWLINE_CHAR ", "\n")
+                .replace("NEWLINE_CHAR ", "\n")
+                for row in self._rows(path)
+            ]
+            for path in self._files("human/*.jsonl")
+        }
+
+    @cached_property
+    def english(self) -> list[str]:
+        plain = [texts for texts in self.human.values() if "".join(texts[:20]).count(" the ") > 20]
+        return [text for texts in plain or self.human.values() for text in texts]
+
+    @cached_property
+    def words(self) -> list[str]:
+        """What random edits draw from."""
+        return " ".join(self.english[:200]).split()
+
+    @cached_property
+    def gsm8k(self) -> list[tuple[str, str]]:
+        [path] = self._files("gsm8k/test.jsonl")
+        return [
+            (self._field(row, "question"), self._field(row, "answer")) for row in self._rows(path)
+        ]
+
+    @cached_property
+    def bbh(self) -> list[tuple[str, str]]:
+        tasks = []
+        for path in self._files("bbh/*.json"):
+            try:
+                examples = json.loads(path.read_bytes())["examples"]
+                tasks.append([(example["input"], example["target"]) for example in examples])
+            except (ValueError, KeyError, TypeError) as error:
+                raise InputError(
+                    f"{path} is not a BIG-Bench Hard task: {first_line(error)}"
+                ) from error
+        return [example for examples in zip_longest(*tasks) for example in examples if example]
+
+    def _files(self, pattern: str) -> list[Path]:
+        if self._folder is None:
+            raise InputError(f"this preset reads {pattern}; name the folder with --data")
+        if not (paths := sorted(self._folder.glob(pattern))):
+            raise InputError(
+                f"{self._folder} has no {pattern}; see docs/benchmarks.md for the layout"
+            )
+        return paths
+
+    @staticmethod
+    def _rows(path: Path) -> Iterator[Row]:
+        for item in read_items(path, field="text"):
+            if not isinstance(item, Row):
+                raise InputError(str(item))
+            yield item
+
+    @staticmethod
+    def _field(row: Row, name: str) -> Any:
+        if not isinstance(value := row.get(name), str):
+            raise InputError(f"{row.source}: no text in field {name!r}")
+        return value

@@ -1,0 +1,1 @@
+"""Adapters for other libraries' generation loops. Import the one that you need."""

@@ -1,0 +1,107 @@
+"""The watermark for diffusers' `LLaDA2Pipeline`."""
+
+from dataclasses import fields
+from typing import Any
+
+import torch
+from diffusers.schedulers.scheduling_block_refinement import BlockRefinementScheduler
+from torch import Tensor
+
+from dlmark.errors import InputError
+from dlmark.generation.orders import same_choice
+from dlmark.generation.watermark import Watermark
+from dlmark.key import Key
+
+
+class WatermarkScheduler(BlockRefinementScheduler):
+    """Lets diffusers choose the positions, then redraws their tokens with the key.
+
+        pipe.scheduler = WatermarkScheduler.from_config(pipe.scheduler.config).with_key(key)
+
+    Exact for `pair` and `gumbel` at any temperature above 0, with or without editing. An edit is
+    not keyed, so it costs evidence as any replaced token does; `editing_threshold=0` turns it off.
+    """
+
+    _key: Key | None = None
+
+    def with_key(
+        self, key: Key, *, tag: int | None = None, seed: int | None = None
+    ) -> "WatermarkScheduler":
+        if not Watermark(key, tag=tag).exact:
+            raise InputError("the scheduler takes a pair key, or a gumbel key without every-step")
+        self._key, self._tag, self._seed = key, tag, seed
+        return self
+
+    def set_timesteps(self, *arguments: Any, **options: Any) -> None:
+        """The pipeline calls this once at the start of a run."""
+        if self._key is None:
+            raise InputError("the scheduler has no key; call with_key(key) first")
+        super().set_timesteps(*arguments, **options)
+        self._watermark = Watermark(self._key, tag=self._tag, seed=self._seed)
+        self._block_start = self._next_block_start = 0
+
+    def step(
+        self,
+        model_output: Tensor,
+        timestep: Any,
+        sample: Tensor,
+        *,
+        return_dict: bool = True,
+        **options: Any,
+    ) -> Any:  # type: ignore[override]
+        temperature, mask_id = options.get("temperature", 0.0), options.get("mask_token_id")
+        self._watermark.check_temperature(
+            0 if options.get("sampling_method") == "greedy" else temperature
+        )
+        if mask_id is None:
+            raise InputError(
+                "the scheduler needs a mask token; for DiffusionGemma use its processor"
+            )
+        if (
+            int(timestep) == 0 and (sample == mask_id).any()
+        ):  # the pipeline does not say where a block is
+            self._block_start = self._next_block_start
+            self._next_block_start += sample.shape[1]
+        output: Any = super().step(model_output, timestep, sample, **options)
+
+        shift = torch.tensor([0, self._block_start], device=sample.device)
+        edited, chosen = output.editing_transfer_index, output.transfer_index
+        self._watermark.observe(edited.nonzero() + shift, output.prev_sample[edited])
+        if chosen.any():
+            scaled = (
+                model_output[chosen] / temperature if temperature != 1 else model_output[chosen]
+            )
+            filtered = self._top_p_filtering(
+                self._top_k_filtering(scaled, options.get("top_k")), options.get("top_p")
+            )
+            law = filtered.float().softmax(-1)
+            confidence = output.sampled_probs.masked_fill(sample != mask_id, -torch.inf)
+            eligible = self._same_choice(
+                law, confidence, chosen, int(timestep), options.get("threshold")
+            )
+            # The candidate stays eligible even if its probability rounds differently a second time.
+            eligible.scatter_(1, output.sampled_tokens[chosen][:, None], True)
+            tokens = self._watermark.commit(chosen.nonzero() + shift, law * eligible)
+            output.prev_sample[chosen] = output.sampled_tokens[chosen] = tokens
+            output.sampled_probs[chosen] = law.gather(1, tokens[:, None])[:, 0]
+        return (
+            output if return_dict else tuple(getattr(output, item.name) for item in fields(output))
+        )
+
+    def _same_choice(
+        self, law: Tensor, confidence: Tensor, chosen: Tensor, step: int, threshold: float | None
+    ) -> Tensor:
+        schedule: Any = self._transfer_schedule
+        config: Any = self.config
+        # diffusers takes what is strictly above its threshold, in float32.
+        bar = torch.tensor(
+            config.threshold if threshold is None else threshold, dtype=torch.float32
+        )
+        at_least = float(bar.nextafter(bar + 1))
+        return same_choice(
+            law,
+            confidence,
+            chosen,
+            threshold=at_least,
+            quota=int(schedule[min(step, len(schedule) - 1)]),
+        )
