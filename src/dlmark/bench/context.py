@@ -46,6 +46,7 @@ class Bench:
     side_count: int = 24  # and behind any other
     judge: str = "openai-community/gpt2"
     baseline: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    editor: str = "distilbert/distilroberta-base"
     sampling: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
     batch_size: int = 25
@@ -100,7 +101,7 @@ class Bench:
             ) as advance:
 
                 def on_step(state: Progress) -> None:
-                    advance((state.first_row + state.share_done * len(state.ids)) / count)
+                    advance(state.rows_done / count)
 
                 for output in generate_stream(
                     model,
@@ -136,9 +137,7 @@ class Bench:
                     yield record
                     advance(number / count)
 
-        return journal.extend_to(
-            self._path("work", name, [self.seed, inputs]), count, with_progress
-        )
+        return journal.extend_to(self.path("work", name, [self.seed, inputs]), count, with_progress)
 
     def _from_longer_outputs(
         self, arm: Arm, count: int, prompts: Sequence[str]
@@ -180,8 +179,8 @@ class Bench:
             self.seed,
             prompts[:2],
         ]
-        return self._path("samples", f"{Path(model.name).name} {arm.scheme or 'none'}", recipe)
+        return self.path("samples", f"{Path(model.name).name} {arm.scheme or 'none'}", recipe)
 
-    def _path(self, folder: str, name: str, recipe: Any) -> Path:
+    def path(self, folder: str, name: str, recipe: Any) -> Path:
         digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:12]
         return self.out / folder / f"{re.sub(r'[^A-Za-z0-9.]+', '-', name)}-{digest}.jsonl"

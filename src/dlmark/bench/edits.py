@@ -22,9 +22,9 @@ def edit_words(
     """Delete, replace or insert after exactly that share of the words."""
     words = text.split(" ")
     for index in rng.choice(len(words), round(share * len(words)), replace=False):
-        other = pool[rng.integers(len(pool))]
+        other = pool[int(rng.integers(len(pool)))]
         outcomes = {"delete": "", "replace": other, "insert": f"{words[index]} {other}"}
-        words[index] = outcomes[kinds[rng.integers(len(kinds))]]
+        words[index] = outcomes[kinds[int(rng.integers(len(kinds)))]]
     return " ".join(filter(None, words))
 
 

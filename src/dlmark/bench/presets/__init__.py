@@ -1,0 +1,17 @@
+"""The presets of `dlmark bench`. Each is a module here with `run(bench) -> Section`."""
+
+PAPER = ("open-ended", "tasks", "redgreen", "bound", "tree-ring")
+BEYOND = (
+    "edits",
+    "reformatting",
+    "locate",
+    "tags",
+    "false-positives",
+    "low-entropy",
+    "designs",
+    "variety",
+    "forgery",
+)
+SPEED = ("speed", "scaling", "accelerator", "service", "scan")
+PRESETS = (*PAPER, *BEYOND, *SPEED)
+GROUPS = {"paper": PAPER, "beyond": BEYOND, "all": PRESETS}

@@ -1,0 +1,111 @@
+"""Every way to a verdict, run on human text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+from dlmark.bench.context import Bench
+from dlmark.bench.edits import REFORMATS
+from dlmark.bench.journal import Record
+from dlmark.bench.results import Cell, Plot, Section, Table, found
+from dlmark.bench.windows import text_windows
+from dlmark.detection.detector import detect
+from dlmark.schemes.pair import MOST_TAGS
+
+_KEYS = 20
+
+
+@dataclass(frozen=True)
+class _Case:
+    scheme: str
+    texts: float  # for each key, as a multiple of the run's count
+    tokens: int = 200
+    form: str = "plain"
+    locate: bool = False
+    keys: int = 1
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+_CASES = {
+    "pair": _Case("pair", 30),
+    "gumbel": _Case("gumbel", 4),
+    "redgreen": _Case("redgreen", 4),
+    "pair, looping text": _Case("pair", 10, form="looping"),
+    "gumbel, looping text": _Case("gumbel", 2, form="looping"),
+    "redgreen, looping text": _Case("redgreen", 2, form="looping"),
+    "gumbel with m = 64, looping text": _Case("gumbel", 4, form="looping", settings={"m": 64}),
+    "gumbel, 1,500 tokens": _Case("gumbel", 0.3, tokens=1500),
+    "pair, three readings": _Case("pair", 5, form="disguised"),
+    "pair, three keys": _Case("pair", 5, keys=3),
+    "pair, 256 tags": _Case("pair", 1, settings={"tags": 256}),
+    "pair, 65,536 tags": _Case("pair", 0.05, settings={"tags": MOST_TAGS}),
+    "pair, located": _Case("pair", 3, locate=True),
+    "pair, located in 5,000 tokens": _Case("pair", 0.3, tokens=5000, locate=True),
+    "pair, located, looping text": _Case("pair", 1, form="looping", locate=True),
+    "gumbel, located": _Case("gumbel", 1, locate=True),
+    "redgreen, located": _Case("redgreen", 1, locate=True),
+}
+
+
+def run(bench: Bench) -> Section:
+    windows = cache(partial(text_windows, bench))
+    rows: list[list[Cell]] = []
+    spread = {}
+    for name, case in _CASES.items():
+        count = max(1, round(case.texts * bench.count))
+
+        def make(done: int, case: _Case = case, count: int = count) -> Iterator[Record]:
+            for number in range(done, _KEYS):
+                yield {"log10_p": _test(bench, case, number, windows(case.tokens), count)}
+
+        records = bench.remembered(
+            name, [bench.model_name, repr(case), count, windows(200)[0]], _KEYS, make
+        )
+        by_key = [record["log10_p"] for record in records]
+        pooled = [log10_p for values in by_key for log10_p in values]
+        rates = sorted((found(values, 1e-2) for values in by_key), key=lambda rate: rate.value)
+        rows.append(
+            [
+                name,
+                f"{len(pooled):,}",
+                found(pooled, 1e-2),
+                found(pooled, 1e-3),
+                f"{rates[0].value:.1%} to {rates[-1].value:.1%}",
+            ]
+        )
+        if name in ("pair", "gumbel", "redgreen"):
+            spread[name] = list(enumerate(rates, 1))
+    return Section(
+        f"Windows of human text, of 200 tokens unless stated, under each of {_KEYS} keys. A key "
+        "reads the windows that follow those of the key before, and starts over when they run "
+        "out. A looping text repeats a window's first 1 to 30 words. The intervals treat tests "
+        "as independent.",
+        [
+            Table(
+                "Human text that was flagged",
+                ["Case", "Tests", "At 1e-2", "At 1e-3", "At 1e-2, by key"],
+                rows,
+            ),
+            Plot("The spread over keys", "keys, in order of their rate", "flagged at 1e-2", spread),
+        ],
+    )
+
+
+def _test(bench: Bench, case: _Case, number: int, windows: list[str], count: int) -> list[float]:
+    count = min(count, len(windows))
+    texts = [windows[(number * count + index) % len(windows)] for index in range(count)]
+    if case.form == "looping":
+        texts = [_loop(text, 1 + index % 30) for index, text in enumerate(texts)]
+    elif case.form == "disguised":
+        texts = [REFORMATS["no-break spaces"](text.upper()) for text in texts]
+    keys = [
+        bench.key(case.scheme, number=number + _KEYS * extra, **case.settings)
+        for extra in range(case.keys)
+    ]
+    return [result.log10_p for result in detect(texts, keys, fpr=1e-2, locate=case.locate)]
+
+
+def _loop(text: str, words: int) -> str:
+    phrase = " ".join(text.split()[:words])[:150] + " "
+    return (phrase * len(text))[: len(text)]

@@ -1,0 +1,76 @@
+"""Time and memory at ten times the usual batch, length, corpus and document."""
+
+from typing import Any
+
+import numpy as np
+
+from dlmark.bench import workloads
+from dlmark.bench.context import Bench
+from dlmark.bench.results import Cell, Section, Table
+from dlmark.bench.timing import duration
+from dlmark.bench.windows import text_windows
+from dlmark.key import Key
+from dlmark.schemes.pair import PairMarker
+
+
+def run(bench: Bench) -> Section:
+    key, windows = bench.key("pair"), text_windows(bench, 200)[:1000]
+    text, texts, characters = (
+        "\n\n".join(bench.data.english),
+        20 * bench.count,
+        10_000 * bench.count,
+    )
+    cases: dict[str, list[Any]] = {
+        "Sampling 32 tokens, batch 8 and 80": [(workloads.sampling, rows, 32) for rows in (8, 80)],
+        "Sampling one row, 128 and 1,280 tokens": [
+            (workloads.sampling, 1, length) for length in (128, 1280)
+        ],
+        f"Detecting {texts:,} and {10 * texts:,} texts": [
+            (workloads.corpus, key, windows, texts * times) for times in (1, 10)
+        ],
+        **{
+            f"{verb} in {characters / 1e6:g} and {characters / 1e5:g} million characters": [
+                (workloads.document, key, text, characters * times, locate) for times in (1, 10)
+            ]
+            for verb, locate in (("Detecting", False), ("Locating", True))
+        },
+    }
+    rows: list[list[Cell]] = []
+    for name, sizes in cases.items():
+        (time, memory), (large_time, large_memory) = (workloads.measure(*size) for size in sizes)
+        rows.append(
+            [
+                name,
+                duration(time),
+                f"{large_time / time:.1f}x",
+                f"{memory / 1e6:,.0f} MB",
+                f"{large_memory / 1e6:,.0f} MB",
+            ]
+        )
+    return Section(
+        "Each size runs once, in a process of its own, under a pair key. Memory is the process's "
+        "peak, libraries included. Sampling is over fixed logits of width 50,000, without a "
+        "model. The state is measured in its worst case, where every token is possible at every "
+        "position.",
+        [
+            Table(
+                "Ten times the work",
+                ["Work", "Time", "Time at ten times", "Memory", "Memory at ten times"],
+                rows,
+            ),
+            Table(
+                "The state of one pair output",
+                ["Tokens", "Clocks"],
+                [[length, f"{_state(length) / 1e6:.2f} MB"] for length in (128, 1280, 12_800)],
+            ),
+        ],
+    )
+
+
+def _state(length: int) -> int:
+    marker, tokens = Key.create().engine.marker(np.random.default_rng(0), None), np.arange(4096)
+    for position in range(length):
+        marker.known[position] = marker.race(
+            position, tokens, np.full(len(tokens), 1 / len(tokens))
+        )
+    return marker.clocks.nbytes if isinstance(marker, PairMarker) else 0

@@ -1,0 +1,84 @@
+"""Scanning a large corpus, against tokenising it on the same cores."""
+
+import json
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from itertools import cycle, repeat
+from pathlib import Path
+
+from dlmark.bench import workloads
+from dlmark.bench.context import Bench
+from dlmark.bench.results import Section, Table
+from dlmark.bench.timing import duration, seconds
+from dlmark.processes import become_worker
+from dlmark.scan.runners import usable_cores
+
+_FILES = 32
+
+
+def run(bench: Bench) -> Section:
+    size = 10**7 * bench.count
+    documents = [text for texts in bench.data.human.values() for text in texts]
+    lines = cycle(
+        json.dumps({"text": text}, ensure_ascii=False).encode() + b"\n" for text in documents
+    )
+    bench.out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=bench.out) as name:
+        folder = Path(name)
+        (corpus := folder / "corpus").mkdir()
+        files = [corpus / f"{number}.jsonl" for number in range(_FILES)]
+        for path in files:
+            with path.open("wb") as file:
+                while file.tell() < size / _FILES:
+                    file.write(next(lines))
+        bench.key("pair").save(key_file := folder / "bench.key")
+
+        def tokenise(paths: list[Path]) -> float:
+            with ProcessPoolExecutor(
+                usable_cores(), multiprocessing.get_context("spawn"), become_worker
+            ) as pool:
+                return seconds(
+                    lambda: list(pool.map(workloads.tokenise_file, repeat(bench.model_name), paths))
+                )
+
+        # Half before and half after, in case the machine's speed drifts.
+        baseline = tokenise(files[::2])
+        command: list[str | Path] = [
+            sys.executable,
+            "-m",
+            "dlmark",
+            "scan",
+            corpus,
+            folder / "out",
+            "--key",
+            key_file,
+        ]
+        with (
+            subprocess.Popen(command, stdout=subprocess.DEVNULL) as process,
+            workloads.peak_memory(process.pid) as peak,
+        ):
+            taken = seconds(process.wait)
+        baseline += tokenise(files[1::2])
+        summary = json.loads((folder / "out" / "summary.json").read_bytes())
+    row = [
+        f"{summary['documents']:,}",
+        duration(taken),
+        duration(baseline),
+        f"{baseline / taken:.0%}",
+        f"{peak[0] / 1e6:,.0f} MB",
+    ]
+    return Section(
+        f"{size / 1e9:g} GB of JSON Lines in {_FILES} files, made by repeating the human texts, "
+        f"on {usable_cores()} cores. The baseline parses each line and tokenises its text. Memory "
+        "is the peak over all the scan's processes together.",
+        [
+            Table(
+                "Scanning",
+                ["Documents", "Scan", "Tokenising", "Share of tokenising speed", "Memory"],
+                [row],
+            )
+        ],
+    )
