@@ -1,0 +1,1 @@
+"""Detection over HTTP. This needs the `serve` extra."""

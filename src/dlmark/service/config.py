@@ -1,0 +1,25 @@
+"""What an operator sets."""
+
+from dataclasses import dataclass, field
+
+from dlmark.detection.detector import DEFAULT_FPR
+from dlmark.key import Key
+
+MOST_TEXTS = 1000  # in one batch or file
+
+
+@dataclass(frozen=True)
+class Limits:
+    anonymous_rate: str = "30/minute"  # texts, for each address
+    token_rate: str = "60000/minute"  # texts, for each token
+    body_megabytes: float = 10
+    job_seconds: float = 60
+    job_megabytes: int = 2048
+
+
+@dataclass(frozen=True)
+class Config:
+    keys: list[Key]
+    tokens: list[str] = field(default_factory=list, repr=False)
+    fpr: float = DEFAULT_FPR
+    limits: Limits = Limits()

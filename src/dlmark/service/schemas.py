@@ -1,0 +1,77 @@
+"""The bodies of requests and answers, as the OpenAPI document shows them."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from dlmark.service.config import MOST_TEXTS
+
+
+def _whole_characters(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError(
+            "the text holds half of a surrogate pair, so it has no UTF-8 form"
+        ) from None
+    return text
+
+
+Text = Annotated[str, AfterValidator(_whole_characters)]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # so that nobody believes they have set the threshold
+
+
+class _DetectOptions(_Request):
+    locate: bool = Field(False, description="Search even a short text for passages. Needs a token.")
+
+
+class DetectRequest(_DetectOptions):
+    text: Text
+
+
+class BatchRequest(_DetectOptions):
+    texts: list[Text] = Field(min_length=1, max_length=MOST_TEXTS)
+
+
+class GenerateRequest(_Request):
+    prompt: Text = Field(max_length=100_000)
+    length: int = Field(128, ge=1, le=1024)
+    tag: int | None = None
+
+
+class SpanResult(BaseModel):
+    start: int = Field(description="In Unicode code points.")
+    end: int
+    text: str
+    p_value: float
+    log10_p: float
+    key_id: str
+    tag: int | None
+
+
+class Result(BaseModel):
+    """The fields after `receipt` are given to token holders alone."""
+
+    watermarked: bool
+    verdict: str
+    fpr: float
+    receipt: dict[str, Any]
+    p_value: float | None = None
+    log10_p: float | None = None
+    tokens: int | None = None
+    scored: int | None = None
+    key_id: str | None = None
+    tag: int | None = None
+    spans: list[SpanResult] | None = None
+
+
+class Unreadable(BaseModel):
+    source: str
+    error: str
+
+
+class Results(BaseModel):
+    results: list[Result | Unreadable] = Field(description="One for each text or row, in order.")
