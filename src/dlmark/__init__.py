@@ -1,4 +1,4 @@
-"""Watermark text from discrete diffusion language models, and detect the mark from the text alone."""
+"""Watermark text from diffusion language models, and detect the mark from the text alone."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

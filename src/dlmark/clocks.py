@@ -1,4 +1,4 @@
-"""A race between keyed exponential clocks that can be run again (rule 2 of docs/how-it-works.md)."""
+"""A race between keyed clocks that can be run again (rule 2 of docs/how-it-works.md)."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Clocks:
         """
         if not len(cells):
             return None
-        places = np.searchsorted(self._cells, cells.astype(np.int32))
+        places = self._cells.searchsorted(cells.astype(np.int32))
         stored = places < len(self._cells)
         stored[stored] = self._cells[places[stored]] == cells[stored]
 
@@ -56,12 +56,14 @@ class Clocks:
         self._spent_by_all += self._least_rate * elapsed
         self._spent[places[stored]] += spent[stored]
         new = ~stored & (spent > 0)
-        self._cells = np.insert(self._cells, places[new], cells[new])
-        self._spent = np.insert(self._spent, places[new], spent[new])
+        # Both parts are sorted, which a stable sort merges in linear time.
+        merged = np.concatenate([self._cells, cells[new]], dtype=np.int32)
+        order = merged.argsort(kind="stable")
+        self._cells, self._spent = merged[order], np.concatenate([self._spent, spent[new]])[order]
         return winner
 
 
 def draw(weights: Floats, rng: np.random.Generator) -> int:
     """An index with probability proportional to its weight, from unkeyed randomness."""
-    cumulative = np.cumsum(weights)
-    return int(np.searchsorted(cumulative, (1 - rng.random()) * cumulative[-1]))
+    cumulative = weights.cumsum()
+    return int(cumulative.searchsorted((1 - rng.random()) * cumulative[-1]))

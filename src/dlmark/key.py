@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from dlmark.errors import InputError, KeyFileError, ModelError, first_line
+from dlmark.files import write_private
 from dlmark.noise import Noise, derive
-from dlmark.private_files import write_private
 from dlmark.schemes import SCHEMES
 from dlmark.schemes.base import Scheme
 from dlmark.vocabulary import Vocabulary

@@ -62,7 +62,7 @@ class Vocabulary:
         return hashlib.sha256(json.dumps(self.tokens, separators=(",", ":")).encode()).hexdigest()
 
     def labels(self, ids: Ints) -> Words:
-        """A hash of each token's text that ignores case and formatting; NO_LABEL if none is left."""
+        """A hash of each token's text without case and formatting; NO_LABEL if none is left."""
         id_list = ids.tolist()
         texts = [self.tokenizer.decode([token], skip_special_tokens=True) for token in id_list]
         return np.array(list(map(self._label, id_list, texts)), dtype=np.uint64)

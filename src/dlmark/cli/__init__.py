@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dlmark import __version__
-from dlmark.cli import demo, detect, generate, keygen
+from dlmark.cli import bench, calibrate, demo, detect, generate, keygen, scan, serve, verify
 from dlmark.cli.terminal import complain
 from dlmark.errors import DlmarkError, first_line
 
-COMMANDS = [demo, keygen, generate, detect]
+COMMANDS = [demo, keygen, generate, detect, calibrate, serve, verify, scan, bench]
 
 
 class _Parser(argparse.ArgumentParser):

@@ -65,7 +65,7 @@ def run(options: argparse.Namespace) -> int:
                 console.print(f"step {steps:3}: ...{head[-24:]}{mask}{rest[:36]}", soft_wrap=True)
 
         with Live(console=console, auto_refresh=False, transient=True) as live:
-            text = generate(
+            text: str = generate(
                 model, options.prompt, key, length=options.length, seed=options.seed, on_step=show
             ).text
         console.print(prompt + Text(printable(text), style="not dim"))

@@ -79,7 +79,8 @@ def _describe(document: Document, found: Detection, key_files: dict[str, str]) -
     for span in found.spans or ():
         print(
             one_line(
-                f"  characters {span.start}-{span.end}: {details(span.log10_p, span.key_id, span.tag)}"
+                f"  characters {span.start}-{span.end}: "
+                f"{details(span.log10_p, span.key_id, span.tag)}"
             )
         )
         passage = document.text[span.start : span.end]

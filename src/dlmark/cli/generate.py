@@ -67,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
     with progress("generating") as advance:
 
         def on_step(state: "Progress") -> None:
-            advance((state.first_row + state.share_done * len(state.ids)) / len(prompts))
+            advance(state.rows_done / len(prompts))
 
         layout = {
             name: getattr(options, name)
@@ -103,7 +103,7 @@ def _prompts(options: argparse.Namespace) -> list[tuple[str | int, Any]]:
 
 
 def _record(id_: str | int, output: "Output") -> dict[str, Any]:
-    record = {
+    record: dict[str, Any] = {
         "id": id_,
         "prompt": output.prompt,
         "text": output.text,

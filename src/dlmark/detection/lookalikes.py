@@ -59,10 +59,10 @@ def _latin_twins() -> dict[str, str]:
     twins = {}
     for character, entries in confusables_data.items():
         twin = entries[0]["c"]
-        if len(character) == len(twin) == 1 and character > "\u024f" and character.isalpha():
-            if twin.isascii() and twin.isalpha():
-                # Unicode's table sends every upright stroke to a small L.
-                twins[character] = "I" if twin == "l" and character.isupper() else twin
+        is_foreign_letter = len(character) == 1 and character > "\u024f" and character.isalpha()
+        if is_foreign_letter and re.fullmatch("[A-Za-z]", twin):
+            # Unicode's table sends every upright stroke to a small L.
+            twins[character] = "I" if twin == "l" and character.isupper() else twin
     return twins
 
 

@@ -46,7 +46,7 @@ _RULES: list[tuple[re.Pattern[str], Callable[[re.Match[str]], str]]] = [
     (re.compile(r"\]\([^()\s]{0,2000}\)|!?\[(?=[^\[\]]{1,300}\]\()"), _drop),  # a link's target
     (re.compile(r"(?m)^[ >]*(?:#{1,6} |[-+] )?"), _drop),  # quoting, a heading, a bullet
     (re.compile('[*_`~"\u00ab\u00bb\u201c-\u201f]+'), _drop),
-    (re.compile(r"(?<![^\s\0])'|(?<=[.,!?])'(?!\w)"), _drop),  # single quotes, not apostrophes
+    (re.compile(r"(?<![^\s\0])'|'(?!\w)"), _drop),  # single quotes, not apostrophes
     (re.compile(f"(?<=[{_CJK}])[\r\n\0]+(?=[{_CJK}])"), _drop),  # wrapped without spaces
     (re.compile(r"[ \r\n][ \r\n\0]+|[\r\n]"), lambda match: " ".ljust(len(match[0]), _DROP)),
 ]

@@ -45,12 +45,14 @@ class Progress:
     ids: Tensor  # [rows, output], with the model's mask id where nothing is yet
 
     @property
-    def share_done(self) -> float:
-        return float((self.ids != self.model.mask_id).float().mean())
+    def rows_done(self) -> float:
+        """Over the whole call, with the finished share of this batch."""
+        return self.first_row + float((self.ids != self.model.mask_id).float().mean(1).sum())
 
     def draft(self, row: int = 0, blank: str = " \u2591\u2591") -> str:
         """The row's text so far, with `blank` for each mask."""
-        parts, run = [], []
+        parts: list[str] = []
+        run: list[int] = []
         for token in self.ids[row].tolist():
             if token == self.model.mask_id:
                 parts += [self.model.decode(run), blank]
@@ -61,7 +63,7 @@ class Progress:
 
 
 @overload
-def generate(model: Any, prompts: str, key: Key | None = ..., **options: Any) -> Output: ...  # type: ignore[overload-overlap]
+def generate(model: Any, prompts: str, key: Key | None = ..., **options: Any) -> Output: ...
 @overload
 def generate(
     model: Any, prompts: Iterable[Prompt], key: Key | None = ..., **options: Any
@@ -119,16 +121,20 @@ def generate_stream(
     while batch := list(islice(remaining, batch_size)):
         rows = [ids for _, ids in batch]
         canvas = canvas_for(model, rows, None if infill else settings.length)
-        watermark = key and Watermark(
-            key,
-            tag=tag,
-            seed=seed,
-            prompts=rows,
-            first_row=first_row,
-            every_step=every_step,
-            target_p=target_p,
-            length=canvas.slots.shape[1],
-            end_ids=model.special.ends,
+        watermark = (
+            None
+            if key is None
+            else Watermark(
+                key,
+                tag=tag,
+                seed=seed,
+                prompts=rows,
+                first_row=first_row,
+                every_step=every_step,
+                target_p=target_p,
+                length=canvas.slots.shape[1],
+                end_ids=model.special.ends,
+            )
         )
         written = _write(model, canvas, rows, settings, watermark, seed, first_row, on_step)
         texts = [model.decode(ids) for ids in written]

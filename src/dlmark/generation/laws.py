@@ -64,6 +64,6 @@ def _invert(weights: Tensor, uniforms: Tensor) -> Tensor:
     return found.clamp(max=weights.shape[-1] - 1)
 
 
-def check_finite(confidence: Tensor) -> None:
-    if confidence.isnan().any():
+def check_finite(law: Tensor) -> None:
+    if law.sum().isnan():
         raise ModelError("the model's logits hold NaN or infinity, or rule out every token")

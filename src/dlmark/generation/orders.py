@@ -79,8 +79,8 @@ def same_choice(
     """Rule 1: the tokens that would have left the choice of positions as it is.
 
     token_confidence  [chosen, vocabulary]: the confidence that each token would have had
-    confidence        [rows, positions]: that of the sampled candidates, -inf where not in the running
-    chosen            [rows, positions]: the best `quota` of each row, and any at or above `threshold`
+    confidence        [rows, positions]: that of the candidates, -inf where out of the running
+    chosen            [rows, positions]: each row's best `quota`, and any at or above `threshold`
 
     Returns a boolean [chosen, vocabulary]. Ties are taken to go to the left.
     """

@@ -193,6 +193,7 @@ class Run:
         if watermark is not None:
             logits = watermark.boost(where, logits, step)
         law = filtered_law(logits, settings.temperature, settings.top_k, settings.top_p)
+        check_finite(law)
 
         # Candidates and positions are drawn just as they are without a watermark.
         if watermark is not None and watermark.every_step:
@@ -204,7 +205,6 @@ class Run:
             scores = token_confidence.gather(1, tokens[:, None])[:, 0]
         else:
             scores = order.by_law(law) if order.by_law else uniforms[:, 2].float()
-        check_finite(law[:, 0])
         jitter = self._jitter(uniforms[:, 3])
         confidence = torch.full(is_open.shape, -torch.inf, device=self.device)
         confidence[local, offset] = scores + jitter
@@ -281,7 +281,7 @@ class Run:
         return (-self.settings.alg_temp * exponentials.log()).float()
 
     def _uniforms(self, rows: Tensor, size: int) -> Tensor:
-        """[rows, size, 4] in (0, 1], from each row's own generator, so that batching changes nothing."""
+        """[rows, size, 4] in (0, 1], from each row's own generator, whatever the batch."""
         drawn = np.stack([self.generators[row].random((size, 4)) for row in rows.tolist()])
         return torch.from_numpy(1 - drawn).to(widest_float(self.device)).to(self.device)
 

@@ -13,10 +13,10 @@ import numpy as np
 from dlmark.arrays import Floats, Ints
 from dlmark.schemes.base import NO_CELL, Marker
 
-PLAUSIBLE_SHARE = 0.02  # of the probability of the model's best token, before temperature
+PLAUSIBLE_SHARE = 0.01  # of the probability of the model's best token, before temperature
 _MARGIN = 3.0  # nats, for cells that are lost when the text is tokenised again
-_COURSE = 0.8  # be there after this share of the length
-_PRICE = 9.0  # log probability given up per unit of score, for each nat a token that is needed
+_COURSE = 0.5  # be there after this share of the length, as an output may end or loop early
+_PRICE = 7.0  # log probability given up per unit of score, for each nat a token that is needed
 _LEAST_TOKENS_LEFT = 6
 _SWAP_COST = 0.05  # so that a token is never pushed for next to nothing
 

@@ -120,7 +120,7 @@ class Watermark:
             self.marker(row).known[position] = token
 
     def boost(self, where: Tensor, logits: Tensor, step: int) -> Tensor:
-        """For `redgreen`: the logits [n, vocabulary] with each green list raised. Steps count from 0."""
+        """For `redgreen`: logits [n, vocabulary] with the green lists raised. Steps start at 0."""
         if not self.boosts_logits:
             return logits
         boosted = logits.clone()

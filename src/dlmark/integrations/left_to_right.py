@@ -60,7 +60,7 @@ class WatermarkLogitsProcessor(LogitsProcessor):
 
 
 def _refuse_beams(input_ids: Tensor, scores: Tensor) -> None:
-    """Beam search shows itself by starting from copies of a row, and by passing log probabilities."""
+    """Beam search starts from copies of a row, and passes log probabilities."""
     if len(input_ids) > 1 and torch.equal(input_ids[0], input_ids[1]):
         total = float(scores[0].float().exp().sum())
         if abs(total - 1) < 1e-4:

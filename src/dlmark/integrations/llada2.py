@@ -44,11 +44,11 @@ class WatermarkScheduler(BlockRefinementScheduler):
         self,
         model_output: Tensor,
         timestep: Any,
-        sample: Tensor,
+        sample: Any,
         *,
         return_dict: bool = True,
         **options: Any,
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         temperature, mask_id = options.get("temperature", 0.0), options.get("mask_token_id")
         self._watermark.check_temperature(
             0 if options.get("sampling_method") == "greedy" else temperature

@@ -58,7 +58,8 @@ class LLaDA(Model):
         for setting, value in _AS_LLAMA.items():
             if config.get(setting, value) != value:
                 raise ModelError(
-                    f"model {name!r} is a variant of LLaDA that dlmark does not know: {setting} is not {value}"
+                    f"model {name!r} is a variant of LLaDA that dlmark does not know: {setting} "
+                    f"is not {value}"
                 )
         translated = {
             "vocab_size": config.get("embedding_size") or config["vocab_size"],

@@ -1,4 +1,4 @@
-"""Any Hugging Face masked LM. With a chat template it is run as LLaDA is; without, it continues text."""
+"""Any masked LM. With a chat template it is run as LLaDA is; without, it continues a text."""
 
 import re
 from typing import Any

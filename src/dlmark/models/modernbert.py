@@ -1,4 +1,4 @@
-"""ModernBERT as a small stand-in for a diffusion model: tuned to write prose, and to do so on a CPU."""
+"""ModernBERT as a small stand-in for a diffusion model: tuned to write prose on a CPU."""
 
 import re
 from dataclasses import dataclass
@@ -119,7 +119,7 @@ class _CacheAccess:
     capacity: int
 
     def update(self, layer: Any, fresh: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        """Store a layer's keys and values [rows, heads, tokens, size]; return those of the whole view."""
+        """Store a layer's keys and values [rows, heads, tokens, size]; return the whole view's."""
         rows, heads, _, size = fresh[0].shape
         if layer not in self.cache:
             self.cache[layer] = fresh[0].new_empty((2, rows, heads, self.capacity, size))

@@ -10,7 +10,7 @@ from dlmark.models.base import Model
 
 
 class RemoteCodeModel(Model):
-    """Taken to work as LLaDA does: full attention, a mask token, and logits that are not shifted."""
+    """Taken to work as LLaDA does: full attention, a mask token, and unshifted logits."""
 
     @staticmethod
     def recognises(config: dict[str, Any]) -> bool:

@@ -16,11 +16,13 @@ from dlmark.arrays import Floats, Ints
 
 _ARCS = 2  # half a lap apart, so any run of slots keeps m/2 of them or more in one arc
 _INSERT, _SKIP, _STOP = 0.06, 0.08, 1 / 256
+# Paths cross unmarked text at little cost, so a toll on each token is what pins a passage's edges.
+_EDGE_TOLL = 0.85
 _RESCALE_AT = 1e100
 
 
 def log_alignment_ratio(rows: Ints, ratios: Floats) -> float:
-    log_stops, _ = _forward(rows, ratios, 0, len(rows))
+    log_stops, _ = _forward(rows, ratios, 0, len(rows), 1.0)
     return float(np.logaddexp.reduce(log_stops))
 
 
@@ -30,9 +32,9 @@ def aligned_passages(rows: Ints, ratios: Floats, log_level: float) -> list[tuple
     unsearched = [(0, len(rows))]
     while unsearched:
         low, high = unsearched.pop()
-        spans = _strongest_spans(rows[low:high], ratios, low, len(rows), log_level)
+        spans = _strongest_spans(rows[low:high], ratios, low, len(rows))
         for start, end in spans:
-            log_p = -float(_forward(rows[start:end], ratios, start, len(rows))[0][-1])
+            log_p = -float(_forward(rows[start:end], ratios, start, len(rows), 1.0)[0][-1])
             if log_p <= log_level:
                 found.append((start, end, log_p))
         if spans:  # a strong passage outweighs a weaker one beside it, so search the gaps again
@@ -41,11 +43,9 @@ def aligned_passages(rows: Ints, ratios: Floats, log_level: float) -> list[tuple
     return sorted(found)
 
 
-def _strongest_spans(
-    rows: Ints, ratios: Floats, first: int, length: int, log_level: float
-) -> list[tuple[int, int]]:
-    log_stops, starts = _forward(rows, ratios, first, length)
-    hopeful = np.flatnonzero(log_stops >= -log_level)
+def _strongest_spans(rows: Ints, ratios: Floats, first: int, length: int) -> list[tuple[int, int]]:
+    log_stops, starts = _forward(rows, ratios, first, length, _EDGE_TOLL)
+    hopeful = np.flatnonzero(log_stops >= 0)
     taken = np.zeros(len(rows), dtype=bool)
     spans = []
     for last in hopeful[np.argsort(-log_stops[hopeful])]:
@@ -57,7 +57,9 @@ def _strongest_spans(
 
 
 @numba.njit(cache=True, nogil=True)
-def _forward(rows: Ints, ratios: Floats, first: int, length: int) -> tuple[Floats, Ints]:
+def _forward(
+    rows: Ints, ratios: Floats, first: int, length: int, toll: float
+) -> tuple[Floats, Ints]:
     """For tokens from `first` on, in a text of `length`: the log weight of the paths that stop
     after each, and where the heaviest of those began."""
     slots = ratios.shape[1]
@@ -92,7 +94,7 @@ def _forward(rows: Ints, ratios: Floats, first: int, length: int) -> tuple[Float
                 inserted = here * _INSERT
                 total = inserted + matched
                 total_began = here_began if inserted > matched else matched_began
-                weight[arc, j], began[arc, j] = total * (1 - stop), total_began
+                weight[arc, j], began[arc, j] = total * (1 - stop) * toll, total_began
                 stopped += total * stop
                 if total > heaviest:
                     heaviest, starts[index] = total, total_began

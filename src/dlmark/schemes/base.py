@@ -71,6 +71,7 @@ class Scheme(ABC):
 
     exact = True
     tags = 0
+    tries: int  # how many ways to a verdict its p-value pays for
     # Whether a few stray tokens cost so little that a second reading is not worth its time.
     tolerates_noise = False
 

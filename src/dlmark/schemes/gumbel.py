@@ -12,7 +12,6 @@ from dlmark.schemes.slots import MOST_SLOTS, SlotMarker, SlotScheme
 from dlmark.tails import best_of, log_gamma_tail
 
 _LEAST_RATE = 1e-3  # so a race stores at most 1,000 cells, however wide the vocabulary
-_DETECTORS = 2  # the best offset, and the alignment
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class GumbelSettings:
 class Gumbel(SlotScheme):
     name = "gumbel"
     Settings = GumbelSettings
+    detectors = 2  # the best offset, and the alignment
 
     def marker(self, rng: np.random.Generator, tag: int | None) -> "GumbelMarker":
         return GumbelMarker(self, rng)
@@ -37,7 +37,7 @@ class Gumbel(SlotScheme):
         return -np.log(uniforms)  # the paper's ln(1 / (1 - r))
 
     def log_p(self, total: float, cells: int) -> float:
-        return best_of(log_gamma_tail(total, cells), self.slots * _DETECTORS)
+        return best_of(log_gamma_tail(total, cells), self.tries)
 
     def likelihood_ratios(self, uniforms: Floats) -> Floats:
         # A fifth of tokens taken as forced, and the rest with the density of a squared uniform.
@@ -49,7 +49,7 @@ class Gumbel(SlotScheme):
         if not len(ids):
             return Score()
         total, cells = self.best_offset(ids)
-        aligned = best_of(-log_alignment_ratio(*self.ratio_table(ids)), _DETECTORS)
+        aligned = best_of(-log_alignment_ratio(*self.ratio_table(ids)), self.detectors)
         return Score(min(self.log_p(total, cells), aligned), cells, mean_score=total / cells)
 
 

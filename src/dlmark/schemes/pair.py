@@ -17,7 +17,6 @@ from dlmark.vocabulary import NO_LABEL, Vocabulary
 MOST_TAGS = 65_536
 _MOST_WORK = 2**33  # cells times tables for one text: about a minute
 _CELLS_IN_CACHE = 2**16
-_SPAN_DRIFT = 1.35  # between the mean score of an unmarked cell, which is 1, and a marked one
 _UNSEEN = -1
 
 
@@ -43,7 +42,7 @@ class Pair(Scheme):
     def __init__(self, settings: PairSettings, noise: Noise, vocabulary: Vocabulary | None) -> None:
         super().__init__(settings, noise, vocabulary)
         self.tags = settings.tags
-        self.tables = (settings.tags + 1) * settings.streams
+        self.tries = (settings.tags + 1) * settings.streams  # one table each
         self.blank = settings.buckets  # stands for tokens without a label, which pairs pass over
         self._buckets = np.empty(0, dtype=np.int16)
 
@@ -68,7 +67,7 @@ class Pair(Scheme):
         return PairMarker(self, rng, first + int(rng.integers(streams)))
 
     def log_p(self, total: float, cells: int) -> float:
-        return best_of(log_gamma_tail(total, cells), self.tables)
+        return best_of(log_gamma_tail(total, cells), self.tries)
 
     def score(self, ids: Ints) -> Score:
         buckets = self.buckets(ids)
@@ -84,7 +83,7 @@ class Pair(Scheme):
         return self._result(best_total, len(cells), best_table)
 
     def passages(self, ids: Ints, log_level: float) -> list[Passage]:
-        from dlmark.schemes.runs import rising_runs
+        from dlmark.schemes.runs import rising_runs, tighten
 
         buckets = self.buckets(ids)
         solid = np.flatnonzero(buckets != self.blank)
@@ -95,11 +94,12 @@ class Pair(Scheme):
         # The search only proposes windows. Each is then tested as if every window had been tried,
         # with a share 1 / (n * its length * H_n) of the level: the shares sum to at most 1.
         windows = len(cells) * (1 + math.log(len(cells)))
-        least_rise = 0.4 * (math.log(windows * self.tables) - log_level)
+        least_rise = 0.4 * (math.log(windows * self.tries) - log_level)
         found = []
         for tables in self._table_groups(len(kinds), work=len(cells)):
             scores = cell_scores(self.noise.grid(kinds, tables))
-            for column, start, end in rising_runs(rows, scores, _SPAN_DRIFT, least_rise):
+            for column, first, last in rising_runs(rows, scores, least_rise):
+                start, end = (first + edge for edge in tighten(rows[first:last], scores[:, column]))
                 touched = distinct(rows[start:end])
                 score = self._result(
                     float(scores[touched, column].sum()), len(touched), tables[column]
@@ -113,15 +113,13 @@ class Pair(Scheme):
         return buckets[:-1] * self.blank + buckets[1:]
 
     def _table_groups(self, cells: int, work: int = 0) -> Iterator[range]:
-        if max(cells, work) * self.tables > _MOST_WORK:
+        if max(cells, work) * self.tries > _MOST_WORK:
             raise TooLargeError(
-                f"a key for {self.tags:,} tags reads at most {_MOST_WORK // self.tables:,} "
+                f"a key for {self.tags:,} tags reads at most {_MOST_WORK // self.tries:,} "
                 "token pairs in one text; split the text"
             )
         size = max(16, _CELLS_IN_CACHE // cells // 2 * 2)
-        return (
-            range(first, min(first + size, self.tables)) for first in range(0, self.tables, size)
-        )
+        return (range(first, min(first + size, self.tries)) for first in range(0, self.tries, size))
 
     def _result(self, total: float, cells: int, table: int) -> Score:
         tag = table // self.settings.streams - 1
@@ -145,13 +143,15 @@ class PairMarker(Marker):
         present = np.flatnonzero(mass)
         cells = self._bucket_cells(position, present)
         # A bucket's mass is shared between its cells. Where two cells coincide, their rates add.
-        sides = (cells != NO_CELL).sum(axis=0)
-        side, entrant = np.nonzero(cells != NO_CELL)
+        is_cell = cells != NO_CELL
+        sides, entrant, touched = is_cell.sum(axis=0), is_cell.nonzero()[1], cells[is_cell]
         shares = mass[present[entrant]] / sides[entrant]
-        racing, cell_of_share = np.unique(cells[side, entrant], return_inverse=True)
-        unkeyed = np.where(sides == 0, mass[present], 0)
+        racing = distinct(touched)
+        cell_of_share = racing.searchsorted(touched)
+        rates = np.bincount(cell_of_share, shares).astype(np.float64, copy=False)
+        unkeyed = mass[present] * (sides == 0)
 
-        winner = self.clocks.race(racing, np.bincount(cell_of_share, shares), unkeyed.sum())
+        winner = self.clocks.race(racing, rates, unkeyed.sum())
         if winner is None:
             bucket = present[draw(unkeyed, self.rng)]
         else:

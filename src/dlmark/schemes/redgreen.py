@@ -58,7 +58,7 @@ class RedGreen(SlotScheme):
         return green
 
     def log_p(self, total: float, cells: int) -> float:
-        return best_of(log_binomial_tail(round(total), cells, self.settings.gamma), self.slots)
+        return best_of(log_binomial_tail(round(total), cells, self.settings.gamma), self.tries)
 
     def likelihood_ratios(self, uniforms: Floats) -> Floats:
         return np.where(uniforms < self.settings.gamma, 0.4 + 0.6 / self.settings.gamma, 0.4)

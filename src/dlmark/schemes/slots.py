@@ -1,20 +1,26 @@
-"""What `gumbel` and `redgreen` share: a cell is (slot, token), and slot = (position + start) mod m."""
+"""For `gumbel` and `redgreen`: a cell is (slot, token), and slot = (position + start) mod m."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
 from dlmark.arrays import Floats, Ints
+from dlmark.noise import Noise
 from dlmark.schemes.base import ID_LIMIT, Marker, Passage, Scheme, Score, distinct
+from dlmark.vocabulary import Vocabulary
 
 MOST_SLOTS = 2048
 _TOKENS_AT_ONCE = 256
 
 
 class SlotScheme(Scheme):
-    @property
-    def slots(self) -> int:
-        return int(self.settings.m)
+    detectors = 1
+
+    def __init__(self, settings: Any, noise: Noise, vocabulary: Vocabulary | None) -> None:
+        super().__init__(settings, noise, vocabulary)
+        self.slots: int = settings.m
+        self.tries = self.slots * self.detectors
 
     @abstractmethod
     def cell_scores(self, uniforms: Floats) -> Floats: ...

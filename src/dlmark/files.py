@@ -1,4 +1,4 @@
-"""Writing a secret to disk."""
+"""Writing files safely."""
 
 import os
 from pathlib import Path
@@ -22,3 +22,11 @@ def write_private(path: Path, content: bytes) -> None:
     except OSError as error:
         path.unlink()  # half a key would block the next try
         raise KeyFileError(f"cannot write {path}: {first_line(error)}") from None
+
+
+def write_whole(path: Path, text: str) -> None:
+    """The file appears complete or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
