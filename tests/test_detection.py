@@ -1,0 +1,249 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from helpers import LLADA, MODERNBERT, make_key, marked_ids, marked_text
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dlmark import InputError, detect, detect_stream
+from dlmark.bench.edits import EDITS, REFORMATS
+from dlmark.detection.readings import readings
+from dlmark.vocabulary import Vocabulary
+
+SCHEMES = ["pair", "gumbel", "redgreen"]
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_only_the_right_key_finds_the_mark(scheme):
+    key = make_key(scheme, MODERNBERT)
+    text = marked_text(key)
+    assert detect(text, key).log10_p < -15
+    assert detect(text, make_key(scheme, MODERNBERT, 1)).verdict == "no watermark found"
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("locate", [False, True])
+def test_a_short_text_is_not_judged(scheme, locate):
+    for found in detect(
+        ["", " \n", "Hi", "Hello there, world.", "la " * 5],
+        make_key(scheme, MODERNBERT),
+        locate=locate,
+    ):
+        assert (found.watermarked, found.verdict) == (False, "too short to judge")
+
+
+def test_ids_come_as_lists_arrays_or_tensors():
+    key = make_key()
+    ids = marked_ids(key)
+    found = detect(ids, key)
+    assert (found.watermarked, found.tokens) == (True, 200)
+    assert detect(np.array(ids), key) == detect(torch.tensor(ids), key) == found
+    assert (
+        detect(torch.tensor([ids, ids]), key)
+        == detect([np.array(ids), torch.tensor(ids)], key)
+        == [found] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "text for a key without a tokenizer",
+        b"bytes",
+        None,
+        [[1.5]],
+        [[-1]],
+        [[2**40]],
+        [[[1], [1, 2]]],
+    ],
+)
+def test_what_is_not_a_text_is_refused(text):
+    with pytest.raises(InputError):
+        detect(text, make_key())
+
+
+def test_limits(key):
+    with pytest.raises(InputError, match="limit"):
+        detect("a" * 20_000_001, key)
+    with pytest.raises(InputError, match="split the text"):
+        detect(list(range(100_000)), make_key(tags=65_536))
+    for fpr in (0, 1, float("nan")):
+        with pytest.raises(InputError, match="false-positive rate"):
+            detect("text", key, fpr=fpr)
+
+
+def test_a_stream_is_read_lazily(key, marked):
+    assert next(detect_stream(iter(lambda: marked, None), key)).watermarked
+
+
+def test_the_papers_score_and_z_match_a_plain_computation():
+    for scheme in ("gumbel", "redgreen"):
+        key = make_key(scheme, m=7)
+        ids = np.random.default_rng(0).integers(400, size=600).tolist()
+        tokens, slots = np.array(sorted({(token, place % 7) for place, token in enumerate(ids)})).T
+        uniforms = np.array(
+            [key.engine.noise.at(tokens, (slots + offset) % 7) for offset in range(7)]
+        )
+        found = detect(ids, key)
+        assert found.scored == len(tokens)
+        if scheme == "gumbel":
+            assert found.mean_score == pytest.approx(-np.log(uniforms).mean(1).min())
+        else:
+            green = (uniforms < 0.25).sum(1).max()
+            assert found.z == pytest.approx(
+                (green - len(tokens) / 4) / np.sqrt(len(tokens) * 3 / 16)
+            )
+
+
+@pytest.mark.parametrize("scheme", ["pair", "gumbel"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_the_mark_survives_edits(scheme, edit, human):
+    key = make_key(scheme, MODERNBERT)
+    text = marked_text(key, choices=20).replace("s ", "s. ")
+    assert detect(EDITS[edit](text, np.random.default_rng(0), human.split()), key).watermarked
+
+
+def test_it_is_the_alignment_that_saves_gumbel():
+    key = make_key("gumbel")
+    ids = np.delete(marked_ids(key, length=400, choices=10), np.arange(0, 400, 5))
+    assert key.engine.log_p(*key.engine.best_offset(ids)) > np.log(1e-3)
+    assert detect(ids, key).log10_p < -8
+
+
+@pytest.mark.parametrize("change", REFORMATS)
+def test_reformatting_keeps_the_evidence(key, marked, change):
+    assert detect(REFORMATS[change](marked), key).log10_p < 0.7 * detect(marked, key).log10_p
+
+
+@pytest.mark.parametrize(
+    ("clean", "damaged"),
+    [
+        (
+            "\u0421\u043e\u0431\u0430\u043a\u0430 \u0431\u0435\u0436\u0438\u0442 "
+            "\u0434\u043e\u043c\u043e\u0439",
+            REFORMATS["look-alike letters"],
+        ),
+        (
+            "\u65e5\u672c\u8a9e\uff08\u30c6\u30b9\u30c8\uff09\u3067\u3059\uff01",
+            lambda text: "\r\n".join(text),
+        ),
+        ("caf\u00e9 fine print", lambda _: "cafe\u0301 \ufb01ne \uff50rint"),
+        (
+            "see the docs, it's there",
+            lambda _: "> ## see [the docs](http://a.b/c), \u2018it\u2019s\u2019 *there*",
+        ),
+    ],
+    ids=["Russian", "Japanese", "compatibility forms", "Markdown"],
+)
+def test_tidying_restores_a_text_and_leaves_a_clean_one_alone(clean, damaged):
+    assert clean.lower() in [
+        reading.text.lower() for reading in readings(damaged(clean), thorough=True)
+    ]
+    assert {reading.text.lower() for reading in readings(clean, thorough=True)} == {clean.lower()}
+
+
+AWKWARD = st.text(
+    st.sampled_from(
+        "ab Z\n\r\t*>#'\"[]()\0\u200b\u00a0\u0430\u0301\ufb03\u0130\u65e5\U0001f600\ud800"
+    ),
+    max_size=40,
+)
+
+
+@given(AWKWARD | st.text())
+def test_every_reading_maps_back_in_order(text):
+    views = readings(text, thorough=True, with_origins=True)
+    assert views[0].text == text
+    for view in views[1:]:
+        assert len(view.origins) == len(view.text)
+        assert np.all(np.diff(view.origins) >= 0)
+        assert all(0 <= origin < len(text) for origin in view.origins)
+
+
+@given(AWKWARD | st.text())
+def test_any_string_gets_a_p_value(key, text):
+    assert 0 < detect(text, key, locate=True).p_value <= 1
+
+
+def test_a_long_text_is_tokenised_as_if_whole(key, human):
+    text = " ".join(human.split()) * 7
+    whole = key.vocabulary.tokenizer.encode(text, add_special_tokens=False)
+    ids, offsets = key.vocabulary.encode_with_offsets(text)
+    assert key.vocabulary.encode([text])[0].tolist() == ids.tolist() == whole.ids
+    assert list(map(tuple, offsets.tolist())) == whole.offsets
+
+
+def test_a_tokenizers_own_truncation_is_ignored():
+    tokenizer = Vocabulary.of(Vocabulary.of(LLADA).tokenizer).tokenizer
+    tokenizer.enable_truncation(8)
+    assert detect("x" * 50, make_key("pair", tokenizer)).tokens == 50
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("change", ["CRLF", "zero-width characters", "upper case"])
+def test_passages_are_located_in_the_original_text(scheme, change, human):
+    key = make_key(scheme, MODERNBERT)
+    first, second = (REFORMATS[change](marked_text(key, seed=seed, choices=12)) for seed in (1, 2))
+    document = f"\U0001f600 {human} {first} {human[:3000]} {second} {human}"
+    found = detect(document, key, locate=True)
+    assert found.watermarked
+    assert len(found.spans) == 2
+    for span, passage in zip(found.spans, (first, second), strict=True):
+        start = document.index(passage)
+        assert abs(span.start - start) + abs(span.end - start - len(passage)) < 0.2 * len(passage)
+        assert span.p_value < 1e-6
+
+
+def test_a_spans_p_value_pays_for_the_search(key, marked, human):
+    [alone] = detect(marked, key, locate=True).spans
+    [buried] = detect(f"{human} {marked} {human}", key, locate=True).spans
+    assert alone.log10_p > detect(marked, key).log10_p + 3
+    assert buried.log10_p < -10
+    assert detect(human, key, locate=True).spans == ()
+
+
+@pytest.mark.parametrize("tag", [None, 0, 65_535])
+def test_a_tag_is_read_back(tag):
+    key = make_key(tags=65_536)
+    found = detect(marked_ids(key, length=80, choices=20, tag=tag), key)
+    assert (found.watermarked, found.tag) == (True, tag)
+
+
+def test_a_tag_is_withheld_when_the_evidence_is_thin():
+    key = make_key(tags=16)
+    ids = marked_ids(key, tag=9, choices=3)
+    results = detect([ids[:length] for length in range(2, 200, 2)], key)
+    assert {(found.watermarked, found.tag) for found in results} == {
+        (False, None),
+        (True, None),
+        (True, 9),
+    }
+
+
+def test_spliced_passages_keep_their_own_tags_and_keys():
+    old, new = make_key(tags=100), make_key("gumbel", number=1)
+    ids = marked_ids(old, tag=3, seed=1) + marked_ids(old, tag=77, seed=2) + marked_ids(new, seed=3)
+    spans = detect(ids, [old, new], locate=True).spans
+    assert [(span.key_id, span.tag) for span in spans] == [
+        (old.id, 3),
+        (old.id, 77),
+        (new.id, None),
+    ]
+
+
+def test_detection_imports_neither_pytorch_nor_transformers(tiny_key_file):
+    code = (
+        "import sys; from dlmark.cli import main; main(['detect', '-', '--key', sys.argv[1]]);"
+        "print({'torch', 'transformers', 'numba', 'pyarrow'} & set(sys.modules))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code, tiny_key_file],
+        input="Hello",
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert done.stdout.splitlines()[-1] == "set()"

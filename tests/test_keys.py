@@ -1,0 +1,126 @@
+import json
+import pickle
+import shutil
+import stat
+import traceback
+
+import pytest
+from helpers import DREAM, LLADA, make_key
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import PreTrainedTokenizerFast
+
+from dlmark import InputError, Key, KeyFileError, ModelError, detect
+
+
+@pytest.fixture
+def saved(tmp_path):
+    key = make_key("redgreen", LLADA, gamma=0.1, steps="1-5,9")
+    key.save(tmp_path / "a.key")
+    return key, tmp_path / "a.key"
+
+
+def test_a_key_comes_back_whole_from_a_private_file(saved):
+    key, path = saved
+    assert Key.load(path) == key == pickle.loads(pickle.dumps(key))
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_new_keys_have_new_secrets_of_256_bits():
+    first, second = Key.create(), Key.create()
+    assert (first.scheme, len(first.secret)) == ("pair", 32)
+    assert first.secret != second.secret
+    assert first.id != second.id
+
+
+def test_nothing_is_overwritten_even_through_a_link(saved):
+    _, path = saved
+    before = path.read_bytes()
+    path.with_name("link").symlink_to(path.with_name("nowhere"))
+    for target in (path, path.with_name("link")):
+        with pytest.raises(KeyFileError, match="never overwritten"):
+            Key.create().save(target)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_key_saved_by_notepad_opens(saved, encoding):
+    key, path = saved
+    path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
+    assert Key.load(path) == key
+
+
+def test_any_damage_is_noticed_and_no_error_shows_the_secret(saved):
+    key, path = saved
+    text = path.read_text()
+
+    @given(st.integers(0, len(text) - 3), st.sampled_from(["", "0", "x", '"', "[", "9999"]))
+    def damaged(place, other):
+        path.write_text(text[:place] + other + text[place + 1 :])
+        try:
+            loaded = Key.load(path)
+        except KeyFileError as error:
+            shown = "".join(traceback.format_exception(error))
+            assert key.secret.hex()[:16] not in shown
+            assert key.secret.hex()[-16:] not in shown
+        else:
+            assert (loaded.secret, loaded.settings, loaded.fingerprint) == (
+                key.secret,
+                key.settings,
+                key.fingerprint,
+            )
+
+    damaged()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "newer"),
+        ({"settings": {}}, "damaged"),
+        ({"secret": "00" * 32}, "damaged"),
+        ({"scheme": []}, "damaged"),
+    ],
+)
+def test_errors_name_the_cause(saved, change, message):
+    _, path = saved
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(KeyFileError, match=message):
+        Key.load(path)
+
+
+def test_the_secret_is_in_no_repr_or_result(saved):
+    key, _ = saved
+    shown = f"{key!r} {key} {detect('some text', key)}"
+    assert key.secret.hex() not in shown
+    assert repr(key.secret) not in shown
+
+
+def test_a_moved_tokenizer_is_accepted_and_another_is_not(saved, tmp_path):
+    key, _ = saved
+    moved = key.with_tokenizer(shutil.copytree(LLADA, tmp_path / "moved"))
+    assert detect("the cat sat", moved) == detect("the cat sat", key)
+    assert (
+        make_key("pair", PreTrainedTokenizerFast.from_pretrained(LLADA)).fingerprint
+        == key.fingerprint
+    )
+    with pytest.raises(ModelError, match="wrong tokenizer"):
+        key.with_tokenizer(DREAM)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "settings"),
+    [
+        ("ring", {}),
+        ("pair", {"m": 4}),
+        ("pair", {"tags": 65_537}),
+        ("gumbel", {"tags": 2}),
+        ("gumbel", {"m": 0}),
+        ("redgreen", {"gamma": 1}),
+        ("redgreen", {"delta": float("nan")}),
+        ("redgreen", {"steps": "5-2"}),
+    ],
+)
+def test_bad_settings_are_refused(scheme, settings):
+    with pytest.raises(InputError):
+        Key.create(scheme, **settings)
