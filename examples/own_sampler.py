@@ -3,6 +3,7 @@
 Run: python examples/own_sampler.py [MODEL]
 """
 
+import re
 import sys
 
 import torch
@@ -17,33 +18,31 @@ PROMPT = "The village had changed a great deal since my last visit, and"
 def write(model, tokenizer, prompt, key, length=64, block=4):
     mask = tokenizer.mask_token_id
     *start, separator = tokenizer(prompt).input_ids
-    x = torch.tensor([start + [mask] * length + [separator]])
+    x = torch.tensor([start + [mask] * length])
+    # A small masked LM would fill its canvas with dots, so this toy sampler keeps it to words.
+    texts = (tokenizer.decode([token]) for token in range(model.config.vocab_size))
+    not_a_word = torch.tensor([not re.fullmatch(" ?[a-z]+", text) for text in texts])
+
     watermark = dlmark.Watermark(key)  # dlmark
     for step in range(length):
-        block_end = len(start) + (step // block + 1) * block
-        logits = model(x).logits[:, :block_end]
-        logits[..., tokenizer.all_special_ids] = -torch.inf
-        law = logits.softmax(-1)
+        seen = x[:, : len(start) + (step // block + 1) * block]  # up to the end of the block
+        logits = model(torch.cat([seen, torch.tensor([[mask, separator]])], 1)).logits[:, :-2]
+        law = logits.masked_fill(not_a_word, -torch.inf).softmax(-1)
         candidates = torch.multinomial(law[0], 1)[None]
-        confidence = law.gather(-1, candidates)[..., 0]
-        confidence[x[:, :block_end] != mask] = -torch.inf
-        chosen = torch.zeros_like(confidence, dtype=torch.bool)
+        confidence = law.gather(-1, candidates)[..., 0].masked_fill(seen != mask, -torch.inf)
+        chosen = torch.zeros_like(seen, dtype=torch.bool)
         chosen[0, confidence.argmax()] = True
 
-        # Without a watermark, the loop would now commit candidates[chosen].
+        # Without a watermark, this would be: seen[chosen] = candidates[chosen]
         eligible = dlmark.same_choice(law[chosen], confidence, chosen)  # dlmark
-        tokens = watermark.commit(chosen.nonzero(), law[chosen] * eligible)  # dlmark
-        x[:, :block_end][chosen] = tokens
-    return tokenizer.decode(x[0, len(start) :], skip_special_tokens=True)
+        seen[chosen] = watermark.commit(chosen.nonzero(), law[chosen] * eligible)  # dlmark
+    return tokenizer.decode(x[0, len(start) :])
 
 
 def main(name="distilbert/distilroberta-base"):
-    model, tokenizer = (
-        AutoModelForMaskedLM.from_pretrained(name),
-        AutoTokenizer.from_pretrained(name),
-    )
+    model = AutoModelForMaskedLM.from_pretrained(name)
     key = dlmark.Key.create(tokenizer=name)  # dlmark
-    text = write(model, tokenizer, PROMPT, key)
+    text = write(model, AutoTokenizer.from_pretrained(name), PROMPT, key)
     found = dlmark.detect(text, key)  # dlmark
     print(f"{PROMPT}{text}\n\n{found.verdict}, p = {found.p_value:.2g}")
 

@@ -45,13 +45,13 @@ def test_smollm_is_found_from_its_text(scheme):
         add_generation_prompt=True,
         return_tensors="pt",
     )
-    key, settings = make_key(scheme, SMOLLM), {"max_new_tokens": 48, "min_new_tokens": 48}
+    key, settings = make_key(scheme, SMOLLM), {"max_new_tokens": 72, "min_new_tokens": 72}
     if scheme == "pair":
         ids = left_to_right.generate(model, **inputs, key=key, seed=0, do_sample=True, **settings)
     else:
         processor = WatermarkLogitsProcessor(key, temperature=1, top_k=50, seed=0)
         ids = model.generate(**inputs, logits_processor=[processor], **settings)
-    assert detect(tokenizer.decode(ids[0, -48:]), key).p_value < 1e-4
+    assert detect(tokenizer.decode(ids[0, -72:]), key).p_value < 1e-4
 
 
 @pytest.mark.parametrize("scheme", ["pair", "gumbel"])

@@ -61,11 +61,11 @@ def _forward(
     rows: Ints, ratios: Floats, first: int, length: int, toll: float
 ) -> tuple[Floats, Ints]:
     """For tokens from `first` on, in a text of `length`: the log weight of the paths that stop
-    after each, and where the heaviest of those began."""
+    after each, and where those paths began on average."""
     slots = ratios.shape[1]
-    # weight[arc, j]: paths whose next slot is the j-th of the arc.
-    weight = np.zeros((_ARCS, slots))
-    began = np.zeros((_ARCS, slots), dtype=np.int64)
+    # weight[arc, j]: paths whose next slot is the j-th of the arc. `age` weighs each path by the
+    # number of tokens that it has read as well.
+    weight, age = np.zeros((_ARCS, slots)), np.zeros((_ARCS, slots))
     log_scale = 0.0
     log_stops = np.empty(len(rows))
     starts = np.full(len(rows), first)
@@ -76,39 +76,35 @@ def _forward(
         fresh = (0.5 / length + (0.5 if position == 0 else 0.0)) / (_ARCS * slots)
         fresh *= math.exp(-log_scale)
         stop = 1.0 if position == length - 1 else _STOP
+        goes_on = (1 - stop) * toll
         row = ratios[rows[index]]
-        stopped = heaviest = 0.0
+        stopped = stopped_age = 0.0
         for arc in range(_ARCS):
             slot = arc * slots // _ARCS
-            skipped = matched = 0.0
-            skipped_began = matched_began = position
+            here = here_age = matched = matched_age = 0.0
             for j in range(slots):
-                here, here_began = weight[arc, j], began[arc, j]
-                if fresh > here:
-                    here_began = position
-                here += fresh
-                if skipped > here:
-                    here_began = skipped_began
-                here += skipped
-
-                inserted = here * _INSERT
-                total = inserted + matched
-                total_began = here_began if inserted > matched else matched_began
-                weight[arc, j], began[arc, j] = total * (1 - stop) * toll, total_began
+                arrived = weight[arc, j] + fresh
+                here = arrived + here * _SKIP
+                here_age = age[arc, j] + arrived + here_age * _SKIP
+                total, total_age = here * _INSERT + matched, here_age * _INSERT + matched_age
+                weight[arc, j], age[arc, j] = total * goes_on, total_age * goes_on
                 stopped += total * stop
-                if total > heaviest:
-                    heaviest, starts[index] = total, total_began
+                stopped_age += total_age * stop
 
-                skipped, skipped_began = here * _SKIP, here_began
-                matched, matched_began = here * (1 - _INSERT - _SKIP) * row[slot], here_began
+                match = (1 - _INSERT - _SKIP) * row[slot]
+                matched, matched_age = here * match, here_age * match
                 slot = slot + 1 if slot + 1 < slots else 0
             stopped += matched  # it has reached the end of its arc
-            if matched > heaviest:
-                heaviest, starts[index] = matched, matched_began
-        log_stops[index] = math.log(stopped) + log_scale if stopped > 0 else -math.inf
+            stopped_age += matched_age
+        if stopped == 0:
+            log_stops[index] = -math.inf
+            continue
+        log_stops[index] = math.log(stopped) + log_scale
+        starts[index] = max(first, position + 1 - round(stopped_age / stopped))
 
-        if heaviest > _RESCALE_AT or (log_scale > 0 and heaviest < 1):
-            shift = max(math.log(heaviest), -log_scale) if heaviest > 0 else -log_scale
-            weight *= math.exp(-max(shift, -600.0))
+        if stopped > _RESCALE_AT or (log_scale > 0 and stopped < 1):
+            shift = max(math.log(stopped), -log_scale)
+            weight *= math.exp(-shift)
+            age *= math.exp(-shift)
             log_scale += shift
     return log_stops, starts
