@@ -1,0 +1,187 @@
+import gzip
+import http.client
+import json
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+
+import httpx
+import pytest
+
+from dlmark import detect
+from dlmark.bench.local_server import local_server
+
+PRIVATE = {"p_value", "log10_p", "tokens", "scored", "spans", "tag"}
+
+
+@pytest.fixture(scope="module")
+def server(key, tmp_path_factory):
+    key.save(path := tmp_path_factory.mktemp("service") / "main.key")
+    with local_server(path, "--body-megabytes", "2", "--anonymous-rate", "1000/hour") as server:
+        yield server
+
+
+def client(server, token=None):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx.Client(base_url=server.url, headers=headers, timeout=120, trust_env=False)
+
+
+@pytest.fixture
+def anyone(server):
+    with client(server) as opened:
+        yield opened
+
+
+@pytest.fixture
+def holder(server):
+    with client(server, server.token) as opened:
+        yield opened
+
+
+def upload(caller, name, data):
+    return caller.post("/v1/detect/file", params={"name": name}, content=data)
+
+
+def test_it_listens_on_loopback(server, anyone):
+    assert server.url.startswith("http://127.0.0.1:")
+    assert anyone.get("/health").json()["status"] == "ok"
+    assert "/v1/detect/batch" in anyone.get("/openapi.json").json()["paths"]
+    assert "//" not in anyone.get("/docs").text.replace("://127.0.0.1", "").split("<script>")[0]
+
+
+def test_an_anonymous_caller_gets_no_score(anyone, marked, human):
+    for text, is_marked in ((marked, True), (human, False), (human + marked + human, True)):
+        answer = anyone.post("/v1/detect", json={"text": text}).json()
+        assert answer["watermarked"] == answer["receipt"]["watermarked"] == is_marked
+        assert not PRIVATE & {*answer, *answer["receipt"]}
+    assert anyone.post("/v1/detect", json={"text": marked, "fpr": 0.5}).status_code == 422
+    assert anyone.post("/v1/detect", json={"text": marked, "locate": True}).status_code == 401
+    assert anyone.get("/metrics").status_code == 401
+    assert anyone.post("/v1/generate", json={"prompt": "Hi"}).status_code == 401
+
+
+def test_a_token_holder_gets_scores_spans_and_metrics(server, holder, key, marked, human):
+    answer = holder.post("/v1/detect", json={"text": marked}).json()
+    assert answer["p_value"] == detect(marked, key).p_value
+    [span] = holder.post("/v1/detect", json={"text": f"{human} {marked}"}).json()["spans"]
+    assert marked[100:-100] in span["text"]
+    assert 'dlmark_texts_total{watermarked="true"}' in holder.get("/metrics").text
+    with client(server, server.token[:-1]) as stranger:
+        assert stranger.post("/v1/detect", json={"text": marked}).status_code == 401
+
+
+def test_a_batch_and_a_table_are_answered_in_order(anyone, marked, human):
+    results = anyone.post("/v1/detect/batch", json={"texts": [human, marked, ""]}).json()["results"]
+    assert [result["verdict"] for result in results] == [
+        "no watermark found",
+        "contains marked text",
+        "too short to judge",
+    ]
+    table = f"{json.dumps({'text': marked})}\nbroken\n"
+    found, broken = upload(anyone, "a.jsonl", table).json()["results"]
+    assert (found["watermarked"], found["receipt"]["row"]) == (True, 1)
+    assert "not valid JSON" in broken["error"]
+
+
+def test_a_receipt_verifies_for_its_content_and_key_alone(anyone, run, marked, key, tmp_path):
+    content, receipt, public = (tmp_path / name for name in ("a.txt", "a.json", "public.pem"))
+    content.write_bytes(marked.encode("utf-16"))
+    [answer] = upload(anyone, "a.txt", content.read_bytes()).json()["results"]
+    public.write_bytes(anyone.get("/v1/public-key").content)
+
+    def verify(fields):
+        receipt.write_text(json.dumps(fields, indent=3, sort_keys=True))
+        status, out, err = run("verify", receipt, content, "--public-key", public)
+        return status, out + err
+
+    signed = answer["receipt"]
+    assert (signed["key_id"], signed["fpr"]) == (key.id, 1e-3)
+    status, said = verify(signed)
+    assert status == 0
+    assert all(words in said for words in ("contains marked text", "without access"))
+    assert verify(answer)[0] == 0
+    for name in set(signed) - {"format", "version"}:
+        status, said = verify(signed | {name: "changed"})
+        assert (status, "signature does not match" in said) == (1, True)
+    content.write_bytes(content.read_bytes() + b"!")
+    assert "is for other content" in verify(signed)[1]
+
+
+def test_an_oversized_body_is_refused_before_it_is_sent(server, anyone):
+    connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=30)
+    connection.request("POST", "/v1/detect", headers={"Content-Length": str(3 * 2**20)})
+    assert connection.getresponse().status == 413
+    connection.close()
+    assert upload(anyone, "a.txt", iter([b"a" * 2**20] * 3)).status_code == 413  # chunked
+
+
+def exploding_docx():
+    with zipfile.ZipFile(buffer := BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        with archive.open("word/document.xml", "w") as member:
+            for _ in range(260):
+                member.write(bytes(2**20))
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "status", "cause"),
+    [
+        ("a.pdf", lambda: b"not a PDF", 422, "cannot be read as pdf"),
+        ("a.docx", exploding_docx, 422, "unpacks to more than"),
+        ("a.txt.gz", lambda: gzip.compress(bytes(70 * 2**20)), 422, "larger than the limit"),
+        ("a.jsonl", lambda: b'{"text": "a"}\n' * 1001, 413, "more than 1,000 rows"),
+    ],
+)
+def test_a_bad_upload_gets_a_clear_refusal(anyone, name, make, status, cause):
+    response = upload(anyone, name, make())
+    assert response.status_code == status
+    assert cause in response.json()["detail"]
+
+
+def test_submitted_text_is_not_echoed_logged_or_stored(server, anyone, key):
+    secret = "a private remark"
+    responses = [
+        anyone.post("/v1/detect", json={"text": secret}),
+        anyone.post("/v1/detect", json={"text": [secret]}),
+        anyone.post("/v1/detect", json={"texts": secret}),
+        anyone.post("/v1/detect", content=secret),
+        anyone.post("/v1/detect/file?name=a.txt", files={"file": secret.encode()}),
+        upload(anyone, "a.pdf", secret),
+    ]
+    assert [response.status_code for response in responses] == [200, 422, 422, 415, 415, 422]
+    log = server.log.read_text()
+    assert secret not in "".join(response.text for response in responses) + log
+    assert server.token not in log
+    assert key.secret.hex() not in log
+    assert {path.suffix for path in server.log.parent.iterdir()} == {
+        ".key",
+        ".log",
+        ".tokens",
+        ".signing",
+    }
+
+
+def test_small_requests_are_answered_while_a_large_one_runs(holder, anyone, human):
+    with ThreadPoolExecutor(1) as pool:
+        large, answered = pool.submit(upload, holder, "a.txt", human * 150), 0
+        while not large.done():
+            answered += holder.post("/v1/detect", json={"text": human[:900]}).is_success
+    assert large.result().is_success
+    assert answered > 5
+
+
+def test_limits_count_texts_and_cap_a_jobs_time(key, human, tmp_path):
+    key.save(path := tmp_path / "main.key")
+    limits = ("--anonymous-rate", "5/day", "--token-rate", "8/day", "--job-seconds", "0.05")
+    with local_server(path, *limits) as server:
+        for token, allowed in ((None, 5), (server.token, 8)):
+            with client(server, token) as caller:
+                slow = caller.post("/v1/detect", json={"text": human * 300})
+                assert (slow.status_code, "0.05 seconds" in slow.text) == (413, True)
+                batch = {"texts": ["a"] * (allowed - 1)}
+                assert caller.post("/v1/detect/batch", json=batch).is_success
+                refused = caller.post(
+                    "/v1/detect", json={"text": "a"}, headers={"X-Forwarded-For": "192.0.2.1"}
+                )
+                assert refused.status_code == 429
+                assert int(refused.headers["Retry-After"]) > 0
