@@ -153,7 +153,10 @@ def test_verdicts_are_worded_with_care(run, key_file, marked, human, tmp_path):
         (folder / name).write_text(text)
     status, out, _ = run("detect", folder, "--key", key_file)
     verdicts = [line.split(": ")[1].split(" (")[0] for line in out.splitlines()]
-    assert (status, verdicts) == (0, ["watermark found", "no watermark found", "too short to judge"])
+    assert (status, verdicts) == (
+        0,
+        ["watermark found", "no watermark found", "too short to judge"],
+    )
     assert_one_line_error(run("detect", folder, "--key", key_file, "--fpr", 1), "false-positive")
 
 

@@ -16,7 +16,7 @@ from dlmark import detect
 from dlmark.documents import Document, Problem, base, read_documents, read_stream
 
 FRENCH = "Le vieux port était très calme, à côté du café où l\u2019été s\u2019achève. " * 8
-RUSSIAN = "Старый порт был очень тихим, и лодки медленно качались на воде. " * 8  # noqa: RUF001
+RUSSIAN = "Старый порт был очень тихим, и лодки медленно качались на воде. " * 8
 JAPANESE = "古い港はとても静かで、小さな船が水の上でゆっくりと揺れていました。" * 8
 
 
@@ -114,7 +114,9 @@ def test_any_bytes_give_a_document_or_a_problem(data, suffix):
 
 
 def test_bad_rows_are_named_and_the_rest_go_on():
-    lines = b'{"text": "a", "id": 7}\n{"text": \n[1]\n{"body": "b"}\n{"text": 3}\n\xff\n{"text": "c"}'
+    lines = (
+        b'{"text": "a", "id": 7}\n{"text": \n[1]\n{"body": "b"}\n{"text": 3}\n\xff\n{"text": "c"}'
+    )
     items = read(lines, "a.jsonl")
     assert [item.source for item in items] == [f"a.jsonl:{line}" for line in range(1, 8)]
     assert (items[0].id, items[-1].text) == (7, "c")

@@ -117,9 +117,8 @@ def test_an_oversized_body_is_refused_before_it_is_sent(server, anyone):
 
 def exploding_docx():
     with zipfile.ZipFile(buffer := BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        with archive.open("word/document.xml", "w") as member:
-            for _ in range(260):
-                member.write(bytes(2**20))
+        for number in range(260):
+            archive.writestr(f"word/{number}.xml", bytes(2**20))
     return buffer.getvalue()
 
 

@@ -18,6 +18,9 @@ _MARGIN = 3.0  # nats, for cells that are lost when the text is tokenised again
 _COURSE = 0.5  # be there after this share of the length, as an output may end or loop early
 _PRICE = 7.0  # log probability given up per unit of score, for each nat a token that is needed
 _LEAST_TOKENS_LEFT = 6
+_REPEAT_COST = (
+    2.0  # in score: a repeat adds nothing, and once in a loop no other token is plausible
+)
 _SWAP_COST = 0.05  # so that a token is never pushed for next to nothing
 
 
@@ -51,10 +54,10 @@ class Steering:
         price = _PRICE * (self._goal - evidence) / max(room, _LEAST_TOKENS_LEFT)
         options = np.append(tokens, winner)
         cells = self._marker.cells(position, options)
-        new = np.array([cell != NO_CELL and cell not in self._cells for cell in cells.flat])
+        repeats = np.array([cell in self._cells for cell in cells.flat]).reshape(cells.shape)
         # A new cell also raises the bar by the mean score, 1, so only its excess is a gain.
-        excess = self._marker.scores(cells) - 1
-        gains = np.where(new.reshape(cells.shape), excess, 0).sum(axis=0)
+        excess = np.where(repeats, -_REPEAT_COST, self._marker.scores(cells) - 1)
+        gains = np.where(cells == NO_CELL, 0, excess).sum(axis=0)
         # Never reward a swap for being likelier than the winner: that would cool the sampler.
         own = log_p[tokens == winner].max(initial=log_p.min())
         values = price * gains - np.append(np.maximum(own - log_p, 0) + _SWAP_COST, 0)

@@ -1,0 +1,152 @@
+import json
+from decimal import Decimal
+
+import pytest
+import torch
+from helpers import PROSE
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.random import default_rng
+from tiny_models import MASKED, causal_lm, save_masked_lm
+from transformers import AutoTokenizer
+
+from dlmark.bench import journal, steps
+from dlmark.bench.answers import bbh_is_right, final_number, gsm8k_is_right
+from dlmark.bench.edits import edit_words
+from dlmark.bench.presets import BEYOND, PAPER, accelerator
+from dlmark.bench.quality import repetition
+from dlmark.bench.results import share
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory):
+    """Tiny models, and data in the published formats."""
+    folder = tmp_path_factory.mktemp("bench")
+    files = {
+        "prompts/a.jsonl": [{"input": f"Why {n}"} for n in range(4)],
+        "prompts/b.jsonl": [{"input": "", "context": f"How {n}"} for n in range(4)],
+        "human/a.jsonl": [{"text": " ".join(PROSE.split())}] * 3,
+        "gsm8k/test.jsonl": [{"question": "1 + 1?", "answer": "1 + 1 = 2\n#### 2"}] * 2,
+        "bbh/a.json": [{"examples": [{"input": "not True is", "target": "False"}] * 2}],
+    }
+    for name, rows in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("\n".join(map(json.dumps, rows)))
+    masked = save_masked_lm(folder / "masked", *MASKED["BERT, WordPiece"])
+    tokenizer = AutoTokenizer.from_pretrained(masked)
+    for part in (tokenizer, causal_lm(tokenizer)):
+        part.save_pretrained(causal := folder / "causal")
+    models = ["--model", masked, "--editor", masked, "--judge", causal, "--baseline", causal]
+    sizes = ["--count", 2, "--side-count", 2, "--length", 32, "--block-length", 4]
+    return ["--data", folder, *models, *sizes]
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs")
+
+
+@pytest.mark.parametrize("preset", [*PAPER, *BEYOND])
+def test_a_preset_writes_its_tables_and_the_report(run, options, out, preset):
+    status, printed, _ = run("bench", preset, "--out", out, *options)
+    result = json.loads((out / "results" / f"{preset}.json").read_bytes())
+    tables = [block for block in result["blocks"] if block["kind"] == "table"]
+    assert status == 0
+    assert tables
+    for table in tables:
+        assert {len(row) for row in table["rows"]} == {len(table["columns"])}
+        assert table["title"] in printed
+    report = (out / "report.html").read_text()
+    assert f'id="{preset}"' in report
+    assert report.count("src=") == report.count('src="data:image/png')
+
+
+def test_a_run_that_was_cut_off_ends_with_the_same_samples(run, options, tmp_path):
+    command = ("bench", "open-ended", "--out", tmp_path, *options)
+    _, first, _ = run(*command)
+    whole = {path: path.read_bytes() for path in tmp_path.glob("samples/*.jsonl")}
+    assert len(whole) == 5
+    assert "no mark" not in run(*command)[2]
+    for path, lines in whole.items():
+        path.write_bytes(lines[:-20])
+    assert run(*command)[1] == first
+    assert {path: path.read_bytes() for path in whole} == whole
+    assert "100% (" in first.split("| pair |")[1].splitlines()[0]
+
+
+def test_missing_data_is_named(run, options, tmp_path):
+    status, _, err = run("bench", "tasks", "--out", tmp_path, *options, "--data", tmp_path)
+    assert status == 2
+    assert "has no gsm8k/test.jsonl" in err
+
+
+@given(st.integers(0, 40))
+def test_a_journal_survives_being_cut_anywhere(tmp_path_factory, cut):
+    def make(done):
+        return ({"n": number} for number in range(done, 4))
+
+    path = tmp_path_factory.mktemp("journal") / "a.jsonl"
+    whole = journal.extend_to(path, 4, make)
+    path.write_bytes(path.read_bytes()[:cut])
+    assert journal.extend_to(path, 4, make) == whole == list(make(0))
+
+
+@given(st.integers(1, 200), st.floats(0, 1))
+def test_an_edit_touches_exactly_its_share_of_words(count, part):
+    text = " ".join(["old"] * count)
+    edited = edit_words(text, default_rng(0), ["new"], share=part, kinds=["replace"])
+    assert edited.count("new") == round(part * count) == count - edited.count("old")
+
+
+def test_repetition_and_intervals():
+    assert repetition("a b c d e") == 0
+    assert repetition("a b " * 11) == pytest.approx(0.9)
+    assert str(share([True] * 95 + [False] * 5)) == "95% (89 to 98)"
+
+
+@pytest.mark.parametrize(
+    ("output", "number"),
+    [
+        ("She makes 9 * 2 = $<<9*2=18>>18 a day.\n#### 18", "18"),
+        ("So the answer is $70,000. That took 3 steps.", "70000"),
+        ("Therefore \\boxed{-2.5} degrees, on day 4", "-2.5"),
+        ("**Answer:** 12 cups", "12"),
+        ("He runs 3 x 60 = 180, then 180-20 = 160.", "160"),
+        ("From 10-15", "15"),
+        ("I cannot say.", None),
+    ],
+)
+def test_the_final_number_is_extracted(output, number):
+    assert final_number(output) == (number and Decimal(number))
+    assert gsm8k_is_right(output, f"#### {number or 0}") == (number is not None)
+    assert not gsm8k_is_right(output, "#### 99")
+
+
+@pytest.mark.parametrize(
+    ("output", "right", "wrong"),
+    [
+        ("Option (A) fails. So the answer is (C).", "(C)", "(A)"),
+        ("The answer is: B", "(B)", "(A)"),
+        ("not True is False, so the answer is True.", "True", "False"),
+        ("Yes, they move. Do they return? No.", "No", "Yes"),
+        ("3 + 5 = 8. The answer is 8.", "8", "5"),
+        ("So the answer is apple, it&t, pear.", "apple it&t pear", "apple pear it&t"),
+    ],
+)
+def test_a_bbh_answer_is_extracted(output, right, wrong):
+    assert bbh_is_right(output, right)
+    assert not bbh_is_right(output, wrong)
+
+
+def test_the_baseline_step_commits_one_likely_token():
+    logits, canvas = torch.zeros((1, 3, 10)), torch.tensor([[1, steps.MASK, steps.MASK]])
+    logits[0, :, 7] = torch.tensor([90.0, 0, 50])
+    steps.upstream_step(logits, canvas)
+    assert canvas.tolist() == [[1, steps.MASK, 7]]
+
+
+def test_the_accelerator_benchmark_runs_on_a_small_model():
+    shape = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    [row] = accelerator.measure(torch.device("cpu"), {**shape, "num_attention_heads": 2}, (1,))
+    assert row[0] == 1
+    assert row[-1].endswith("%")
