@@ -72,6 +72,7 @@ def as_parquet(text):
         ("a.docx", as_docx),
         ("a.jsonl.gz", lambda text: gzip.compress(json.dumps({"text": text}).encode())),
         ("a.json", lambda text: json.dumps([{"text": text}], indent=1).encode()),
+        ("list.jsonl", lambda text: json.dumps([{"text": text}], indent=1).encode()),
         ("a.csv", lambda text: f"n,text\r\n1,{text}\r\n".encode("utf-8-sig")),
         ("a.parquet", as_parquet),
     ],

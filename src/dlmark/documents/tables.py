@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
 from itertools import count, islice
 from typing import IO, Any
@@ -20,10 +21,16 @@ from dlmark.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_HEADER = 20
+_STARTS_AS_LIST_OF_OBJECTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*\{")
 
 
-def json_lines(stream: IO[bytes], name: str, _field: str) -> Iterator[Row | Problem]:
+def json_lines(stream: IO[bytes], name: str, field: str) -> Iterator[Row | Problem]:
     buffered = io.BufferedReader(stream)  # type: ignore[type-var]
+    is_list = _STARTS_AS_LIST_OF_OBJECTS.match(buffered.peek(64))
+    return json_records(buffered, name, field) if is_list else _line_rows(buffered, name)
+
+
+def _line_rows(buffered: io.BufferedReader, name: str) -> Iterator[Row | Problem]:
     encoding = json.detect_encoding(buffered.peek(4)[:4])
     lines = io.TextIOWrapper(buffered, encoding, errors="surrogateescape")
     for number in count(1):
@@ -57,7 +64,7 @@ def json_records(stream: IO[bytes], name: str, field: str) -> Iterator[Row | Pro
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise InputError(f"not valid JSON: {error.msg} (line {error.lineno})") from None
-        yield from json_lines(io.BytesIO(data), name, field)
+        yield from _line_rows(io.BufferedReader(io.BytesIO(data)), name)
         return
     for number, record in enumerate(value if isinstance(value, list) else [value], 1):
         yield _record(record, f"{name}:{number}")
