@@ -75,7 +75,7 @@ def _describe(document: Document, found: Detection, key_files: dict[str, str]) -
         facts += f", z = {found.z:.2f}"
     elif found.mean_score is not None:
         facts += f", mean score {found.mean_score:.3f}"
-    print(one_line(f"{document.id}: {found.verdict} ({facts})"))
+    print(one_line(f"{document.title}: {found.verdict} ({facts})"))
     for span in found.spans or ():
         print(
             one_line(

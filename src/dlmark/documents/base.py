@@ -15,6 +15,10 @@ class Document:
     source: str  # the file, and for a row its line or number
     text: str
 
+    @property
+    def title(self) -> str:
+        return self.source if self.id == self.source else f"{self.source} (id {self.id})"
+
 
 @dataclass(frozen=True)
 class Row:

@@ -26,7 +26,7 @@ def write_report(path: Path, results: Iterable[Judged], fpr: float) -> None:
         if isinstance(result, Problem)
         else {
             "problem": None,
-            "id": result[0].id,
+            "title": result[0].title,
             "found": result[1],
             "parts": _parts(result[0].text, result[1].spans or ()),
         }
