@@ -140,3 +140,9 @@ def test_p_values_do_not_underflow(scheme):
     found = detect(marked_ids(key, length=450, choices=400), key)
     assert -5000 < found.log10_p < -400
     assert found.p_value > 0
+
+
+@pytest.mark.parametrize("scheme", ["gumbel", "redgreen"])
+def test_the_alignments_likelihood_ratios_have_mean_one(scheme):
+    uniforms = (np.arange(100_000) + 0.5) / 100_000
+    assert make_key(scheme).engine.likelihood_ratios(uniforms).mean() == pytest.approx(1, abs=1e-6)

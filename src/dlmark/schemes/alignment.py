@@ -15,14 +15,12 @@ import numpy as np
 from dlmark.arrays import Floats, Ints
 
 _ARCS = 2  # half a lap apart, so any run of slots keeps m/2 of them or more in one arc
-_INSERT, _SKIP, _STOP = 0.06, 0.08, 1 / 256
-# Paths cross unmarked text at little cost, so a toll on each token is what pins a passage's edges.
-_EDGE_TOLL = 0.85
+_INSERT, _SKIP, _STOP = 0.04, 0.05, 1 / 256
 _RESCALE_AT = 1e100
 
 
 def log_alignment_ratio(rows: Ints, ratios: Floats) -> float:
-    log_stops, _ = _forward(rows, ratios, 0, len(rows), 1.0)
+    log_stops, _ = _forward(rows, ratios, 0, len(rows))
     return float(np.logaddexp.reduce(log_stops))
 
 
@@ -34,7 +32,7 @@ def aligned_passages(rows: Ints, ratios: Floats, log_level: float) -> list[tuple
         low, high = unsearched.pop()
         spans = _strongest_spans(rows[low:high], ratios, low, len(rows))
         for start, end in spans:
-            log_p = -float(_forward(rows[start:end], ratios, start, len(rows), 1.0)[0][-1])
+            log_p = -float(_forward(rows[start:end], ratios, start, len(rows))[0][-1])
             if log_p <= log_level:
                 found.append((start, end, log_p))
         if spans:  # a strong passage outweighs a weaker one beside it, so search the gaps again
@@ -44,7 +42,7 @@ def aligned_passages(rows: Ints, ratios: Floats, log_level: float) -> list[tuple
 
 
 def _strongest_spans(rows: Ints, ratios: Floats, first: int, length: int) -> list[tuple[int, int]]:
-    log_stops, starts = _forward(rows, ratios, first, length, _EDGE_TOLL)
+    log_stops, starts = _forward(rows, ratios, first, length)
     hopeful = np.flatnonzero(log_stops >= 0)
     taken = np.zeros(len(rows), dtype=bool)
     spans = []
@@ -57,9 +55,7 @@ def _strongest_spans(rows: Ints, ratios: Floats, first: int, length: int) -> lis
 
 
 @numba.njit(cache=True, nogil=True)
-def _forward(
-    rows: Ints, ratios: Floats, first: int, length: int, toll: float
-) -> tuple[Floats, Ints]:
+def _forward(rows: Ints, ratios: Floats, first: int, length: int) -> tuple[Floats, Ints]:
     """For tokens from `first` on, in a text of `length`: the log weight of the paths that stop
     after each, and where those paths began on average."""
     slots = ratios.shape[1]
@@ -76,7 +72,6 @@ def _forward(
         fresh = (0.5 / length + (0.5 if position == 0 else 0.0)) / (_ARCS * slots)
         fresh *= math.exp(-log_scale)
         stop = 1.0 if position == length - 1 else _STOP
-        goes_on = (1 - stop) * toll
         row = ratios[rows[index]]
         stopped = stopped_age = 0.0
         for arc in range(_ARCS):
@@ -87,7 +82,7 @@ def _forward(
                 here = arrived + here * _SKIP
                 here_age = age[arc, j] + arrived + here_age * _SKIP
                 total, total_age = here * _INSERT + matched, here_age * _INSERT + matched_age
-                weight[arc, j], age[arc, j] = total * goes_on, total_age * goes_on
+                weight[arc, j], age[arc, j] = total * (1 - stop), total_age * (1 - stop)
                 stopped += total * stop
                 stopped_age += total_age * stop
 

@@ -11,6 +11,7 @@ from dlmark.schemes.base import Score, check_integer
 from dlmark.schemes.slots import MOST_SLOTS, SlotMarker, SlotScheme
 from dlmark.tails import best_of, log_gamma_tail
 
+_FORCED, _SCALE = 0.25, 0.1  # fitted to outputs of the stand-in model; any choice is valid
 _LEAST_RATE = 1e-3  # so a race stores at most 1,000 cells, however wide the vocabulary
 
 
@@ -40,8 +41,8 @@ class Gumbel(SlotScheme):
         return best_of(log_gamma_tail(total, cells), self.tries)
 
     def likelihood_ratios(self, uniforms: Floats) -> Floats:
-        # A fifth of tokens taken as forced, and the rest with the density of a squared uniform.
-        return 0.2 + 0.4 / np.sqrt(uniforms)
+        # A mixture of two densities on (0, 1): flat for forced tokens, and steep for the others.
+        return _FORCED + (1 - _FORCED) * _SCALE * (1 + _SCALE) / (uniforms + _SCALE) ** 2
 
     def score(self, ids: Ints) -> Score:
         from dlmark.schemes.alignment import log_alignment_ratio
