@@ -3,17 +3,20 @@ from decimal import Decimal
 
 import pytest
 import torch
-from helpers import PROSE
+from helpers import MODERNBERT, PROSE
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.random import default_rng
 from tiny_models import MASKED, causal_lm, save_masked_lm
 from transformers import AutoTokenizer
 
+from dlmark import load_model
 from dlmark.bench import journal, steps
 from dlmark.bench.answers import bbh_is_right, final_number, gsm8k_is_right
+from dlmark.bench.context import Bench
+from dlmark.bench.data import Data
 from dlmark.bench.edits import edit_words
-from dlmark.bench.presets import BEYOND, PAPER, accelerator
+from dlmark.bench.presets import BEYOND, PAPER, accelerator, speed
 from dlmark.bench.quality import repetition
 from dlmark.bench.results import share
 
@@ -143,6 +146,11 @@ def test_the_baseline_step_commits_one_likely_token():
     logits[0, :, 7] = torch.tensor([90.0, 0, 50])
     steps.upstream_step(logits, canvas)
     assert canvas.tolist() == [[1, steps.MASK, 7]]
+
+
+def test_the_other_detectors_can_be_timed(options, tmp_path):
+    bench = Bench(load_model, MODERNBERT, Data(options[1]), tmp_path, count=1)
+    assert [len(row) for row in speed._against_other_detectors(bench)] == [5, 5]
 
 
 def test_the_accelerator_benchmark_runs_on_a_small_model():

@@ -54,7 +54,7 @@ def _strongest_spans(rows: Ints, ratios: Floats, first: int, length: int) -> lis
     return sorted(spans)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, fastmath={"contract"})
 def _forward(rows: Ints, ratios: Floats, first: int, length: int) -> tuple[Floats, Ints]:
     """For tokens from `first` on, in a text of `length`: the log weight of the paths that stop
     after each, and where those paths began on average."""

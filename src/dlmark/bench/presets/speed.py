@@ -27,17 +27,23 @@ from dlmark.schemes.pair import MOST_TAGS
 from dlmark.vocabulary import Vocabulary
 
 _ROUNDS = 5
-_DEPENDENCIES = (
+_ALWAYS_LOADED = (
     "import numpy, tokenizers, chardet, huggingface_hub.file_download, "
     "cryptography.hazmat.primitives.ciphers"
 )
+_IMPORTS = {
+    "its dependencies, but for transformers": (
+        f"{_ALWAYS_LOADED}, numba, pyarrow.parquet, pypdf, docx, selectolax.lexbor, jinja2"
+    ),
+    "only those that a text file under pair loads": _ALWAYS_LOADED,
+}
 Rows = Iterator[list[Cell]]
 
 
 def run(bench: Bench) -> Section:
     generation = [*_generation(bench), *_step(bench)]
     with timing.one_tokenizer_thread():
-        detection = [*_pair_detection(bench), *_against_other_detectors(bench), _cold_start(bench)]
+        detection = [*_pair_detection(bench), *_against_other_detectors(bench), *_cold_start(bench)]
     return Section(
         f"Medians of {_ROUNDS} or more rounds in which the two sides take turns. Detection runs "
         "on one thread, on human text, and its time includes tokenising. Tokenising is the "
@@ -157,7 +163,7 @@ def _against_other_detectors(bench: Bench) -> Rows:
     vocabulary = Vocabulary.of(bench.model_name)
     width, texts = len(vocabulary.tokens), text_windows(bench, 200)[: 3 * bench.count]
     texts = [text for text in texts if len(readings(text, thorough=False)) == 1]
-    config = PretrainedConfig(vocab_size=width, bos_token_id=None)  # type: ignore[call-arg]
+    config = PretrainedConfig(vocab_size=width, bos_token_id=width - 1)  # type: ignore[call-arg]
 
     def theirs() -> None:
         detector = WatermarkDetector(
@@ -193,7 +199,7 @@ def _against_other_detectors(bench: Bench) -> Rows:
     )
 
 
-def _cold_start(bench: Bench) -> list[Cell]:
+def _cold_start(bench: Bench) -> Rows:
     def python(*arguments: str | Path) -> Callable[[], float]:
         return _per_text(
             partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True),
@@ -204,9 +210,7 @@ def _cold_start(bench: Bench) -> list[Cell]:
         key, text = Path(folder, "bench.key"), Path(folder, "text.txt")
         bench.key("pair").save(key)
         text.write_text(bench.data.english[0][:1000], encoding="utf-8")
-        pairs = side_by_side(
-            python("-m", "dlmark", "detect", text, "--key", key),
-            python("-c", _DEPENDENCIES),
-            2 * _ROUNDS,
-        )
-    return row("A cold start of dlmark detect, against importing the libraries it uses", pairs)
+        ours = python("-m", "dlmark", "detect", text, "--key", key)
+        for name, imports in _IMPORTS.items():
+            pairs = side_by_side(ours, python("-c", imports), 2 * _ROUNDS)
+            yield row(f"A cold start of dlmark detect, against importing {name}", pairs)
