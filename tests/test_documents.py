@@ -116,7 +116,7 @@ def test_any_bytes_give_a_document_or_a_problem(data, suffix):
 
 def test_bad_rows_are_named_and_the_rest_go_on():
     lines = (
-        b'{"text": "a", "id": 7}\n{"text": \n[1]\n{"body": "b"}\n{"text": 3}\n\xff\n{"text": "c"}'
+        b'{"text": "a", "id": 7.0}\n{"text": \n[1]\n{"body": "b"}\n{"text": 3}\n\xff\n{"text": "c"}'
     )
     items = read(lines, "a.jsonl")
     assert [item.source for item in items] == [f"a.jsonl:{line}" for line in range(1, 8)]

@@ -96,7 +96,7 @@ def test_ray_gives_the_same_files(corpus, key_file, run):
     local, ray = corpus.parent / "local", corpus.parent / "ray"
     status, out, err = run("scan", corpus, local, "--key", key_file, "--clean")
     assert status == 1
-    assert "8 of 80 documents flagged. Chance alone would flag up to 0.1" in out
+    assert "8 of 80 documents flagged. Chance alone would flag up to 0.08" in out
     assert "2 row(s)" in err
     command = ["scan", corpus, ray, "--key", key_file, "--clean", "--ray"]
     done = subprocess.run([sys.executable, "-m", "dlmark", *command], capture_output=True)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dlmark.documents import Document, Problem, read_items
-from dlmark.documents.base import no_such_field
+from dlmark.documents.base import to_document
 from dlmark.errors import InputError
 
 
@@ -22,7 +22,7 @@ def read_prompts(path: str, field: str) -> list[tuple[str | int, Any]]:
             continue
         prompt = item.get(field)
         if prompt is None and (prompt := item.get("messages")) is None:
-            raise InputError(f"{item.source}: {no_such_field(field, item.fields)}")
+            raise InputError(str(to_document(item, field)))  # the field is missing, or empty
         prompts.append((len(prompts) if item.id == item.source else item.id, prompt))
     if not prompts:
         raise InputError(f"{path} holds no prompts")

@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     else:
         print(
             f"{summary['flagged']:,} of {summary['documents']:,} documents flagged. Chance alone "
-            f"would flag up to {summary['expected_by_chance']:,.1f} on average, at a rate of "
+            f"would flag up to {summary['expected_by_chance']:,.2f} on average, at a rate of "
             f"{job.fpr:g}."
         )
         print(f"{summary['too_short']:,} were too short to judge.")

@@ -36,6 +36,8 @@ class Row:
     @property
     def id(self) -> str | int:
         own = self.get("id")
+        if isinstance(own, float) and own.is_integer():  # as pandas writes a column with gaps
+            return int(own)
         return own if isinstance(own, str | int) and own != "" else self.source
 
 
