@@ -117,6 +117,11 @@ def test_repetition_and_intervals():
         ("He runs 3 x 60 = 180, then 180-20 = 160.", "160"),
         ("From 10-15", "15"),
         ("I cannot say.", None),
+        # The ends of answers by SmolLM2-360M-Instruct:
+        ("per day at the farmers' market.\n\nThe answer is $1.50.", "1.50"),
+        ("4. The answer is 4. The robe takes 4 bolts of blue fiber and 1 bolt of white", "4"),
+        ("= $80,000 - $50,000\n= $30,000\n\nThe answer is 30,000.", "30000"),
+        ("16000 + 12000 =  28000 seconds\n\nSo, James", "28000"),
     ],
 )
 def test_the_final_number_is_extracted(output, number):
@@ -132,6 +137,11 @@ def test_the_final_number_is_extracted(output, number):
         ("The answer is: B", "(B)", "(A)"),
         ("not True is False, so the answer is True.", "True", "False"),
         ("Yes, they move. Do they return? No.", "No", "Yes"),
+        # The ends of answers by SmolLM2-360M-Instruct:
+        ("is the same as 12/02/1987.\n\nThe answer is (C) 03/02/1986.", "(C)", "(A)"),
+        ("(A) and (B), we can conclude that statement (A) is the correct answer.", "(A)", "(B)"),
+        ("So, the answer is:\nThe answer is 15, and the number of grapes is 2", "15", "2"),
+        ("the details of the match.\n\nThe answer is: Yes", "yes", "no"),
         ("3 + 5 = 8. The answer is 8.", "8", "5"),
         ("So the answer is apple, it&t, pear.", "apple it&t pear", "apple pear it&t"),
     ],

@@ -18,9 +18,7 @@ _MARGIN = 3.0  # nats, for cells that are lost when the text is tokenised again
 _COURSE = 0.5  # be there after this share of the length, as an output may end or loop early
 _PRICE = 7.0  # log probability given up per unit of score, for each nat a token that is needed
 _LEAST_TOKENS_LEFT = 6
-_REPEAT_COST = (
-    2.0  # in score: a repeat adds nothing, and once in a loop no other token is plausible
-)
+_REPEAT_COST = 1.0  # in score: once in a loop, no other token is plausible
 _SWAP_COST = 0.05  # so that a token is never pushed for next to nothing
 
 
