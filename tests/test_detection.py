@@ -171,9 +171,9 @@ def test_any_string_gets_a_p_value(key, text):
 def test_a_long_text_is_tokenised_as_if_whole(key, human):
     text = " ".join(human.split()) * 7
     whole = key.vocabulary.tokenizer.encode(text, add_special_tokens=False)
-    ids, offsets = key.vocabulary.encode_with_offsets(text)
-    assert key.vocabulary.encode([text])[0].tolist() == ids.tolist() == whole.ids
-    assert list(map(tuple, offsets.tolist())) == whole.offsets
+    [encoded] = key.vocabulary.encode_with_offsets([text])
+    assert encoded.ids.tolist() == whole.ids
+    assert list(map(encoded.characters, range(len(whole.ids)))) == whole.offsets
 
 
 def test_a_tokenizers_own_truncation_is_ignored():

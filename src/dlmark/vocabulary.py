@@ -4,9 +4,10 @@ import hashlib
 import json
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,10 @@ class Vocabulary:
         return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little") | 1
 
     def encode(self, texts: Sequence[str]) -> list[Ints]:
-        pieces = [[piece for _, piece in _pieces(text)] for text in texts]
+        return [encoded.ids for encoded in self.encode_with_offsets(texts)]
+
+    def encode_with_offsets(self, texts: Sequence[str]) -> list["Encoded"]:
+        pieces = [list(_pieces(text)) for text in texts]
         flat = list(chain.from_iterable(pieces))
         encoded = (
             np.array(encoding.ids, dtype=np.int64)
@@ -85,19 +89,30 @@ class Vocabulary:
                 flat[start : start + _PIECES_AT_ONCE], add_special_tokens=False
             )
         )
-        return [np.concatenate([next(encoded) for _ in parts]) for parts in pieces]
-
-    def encode_with_offsets(self, text: str) -> tuple[Ints, Ints]:
-        """The ids, and for each the [start, end) of its characters."""
-        ids, offsets = [], []
-        for start, piece in _pieces(text):
-            encoding = self.tokenizer.encode(piece, add_special_tokens=False)
-            ids.append(np.array(encoding.ids, dtype=np.int64))
-            offsets.append(np.array(encoding.offsets, dtype=np.int64).reshape(-1, 2) + start)
-        return np.concatenate(ids), np.concatenate(offsets)
+        return [Encoded(self.tokenizer, parts, [next(encoded) for _ in parts]) for parts in pieces]
 
 
-def _pieces(text: str) -> Iterator[tuple[int, str]]:
+class Encoded:
+    """A text's ids. Offsets double the cost of tokenising, so they are found only where asked."""
+
+    def __init__(self, tokenizer: Tokenizer, pieces: list[str], ids: list[Ints]) -> None:
+        self.ids = np.concatenate(ids)
+        self._tokenizer, self._pieces = tokenizer, pieces
+        self._first_tokens = [0, *accumulate(map(len, ids))]
+        self._first_characters = [0, *accumulate(map(len, pieces))]
+        self._offsets: dict[int, Ints] = {}
+
+    def characters(self, token: int) -> tuple[int, int]:
+        """The [start, end) in the text of the token at this index."""
+        piece = bisect_right(self._first_tokens, token) - 1
+        if piece not in self._offsets:
+            encoding = self._tokenizer.encode(self._pieces[piece], add_special_tokens=False)
+            self._offsets[piece] = np.array(encoding.offsets) + self._first_characters[piece]
+        start, end = self._offsets[piece][token - self._first_tokens[piece]].tolist()
+        return start, end
+
+
+def _pieces(text: str) -> Iterator[str]:
     """Cut before spaces, where tokens end anyway. Yields at least one piece."""
     try:
         text.encode()
@@ -108,9 +123,9 @@ def _pieces(text: str) -> Iterator[tuple[int, str]]:
         limit = start + _PIECE_CHARACTERS
         space = text.rfind(" ", limit - _PIECE_CHARACTERS // 2, limit)
         end = limit if space < 0 else space
-        yield start, text[start:end]
+        yield text[start:end]
         start = end
-    yield start, text[start:]
+    yield text[start:]
 
 
 def load_transformers_tokenizer(name: str, *, trust_remote_code: bool = False) -> Any:

@@ -14,6 +14,7 @@ from dlmark.errors import InputError, TooLargeError
 from dlmark.key import Key
 from dlmark.schemes.base import ID_LIMIT, Score, check_number
 from dlmark.tails import best_of
+from dlmark.vocabulary import Encoded
 
 DEFAULT_FPR = 1e-3
 MOST_CHARACTERS = 20_000_000
@@ -32,7 +33,7 @@ class _Try:
     key: Key
     ids: Ints
     reading: Reading | None = None
-    offsets: Ints | None = None
+    encoded: Encoded | None = None
 
 
 @overload
@@ -131,16 +132,9 @@ def _tries(batch: list[str | Ints], key: Key, locate: bool) -> list[list[_Try]]:
         thorough = locate or not key.engine.tolerates_noise
         views = [readings(text, thorough=thorough, with_origins=locate) for text in strings]
         flat = [view.text for group in views for view in group]
-        encoded: Iterator[tuple[Ints, Ints | None]] = (
-            map(vocabulary.encode_with_offsets, flat)
-            if locate
-            else ((ids, None) for ids in vocabulary.encode(flat))
-        )
+        encoded = iter(vocabulary.encode_with_offsets(flat))
         groups = [
-            [
-                _Try(key, ids, view, offsets)
-                for view, (ids, offsets) in zip(group, encoded, strict=False)
-            ]
+            [_Try(key, one.ids, view, one) for view, one in zip(group, encoded, strict=False)]
             for group in views
         ]
     remaining = iter(groups)
@@ -192,8 +186,9 @@ def _spans(tries: list[_Try], count: int, fpr: float) -> tuple[Span, ...]:
     for attempt in tries:
         for passage in attempt.key.engine.passages(attempt.ids, math.log(fpr) - math.log(count)):
             start, end = passage.start, passage.end
-            if attempt.reading is not None and attempt.offsets is not None:
-                start, end = int(attempt.offsets[start, 0]), int(attempt.offsets[end - 1, 1])
+            if attempt.reading is not None and attempt.encoded is not None:
+                start = attempt.encoded.characters(start)[0]
+                end = attempt.encoded.characters(end - 1)[1]
                 start = end - len(attempt.reading.text[start:end].lstrip())
                 start, end = attempt.reading.original_span(start, end)
             score = _corrected(passage.score, count)
