@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import http.client
 import json
@@ -10,6 +11,7 @@ import pytest
 
 from dlmark import detect
 from dlmark.bench.local_server import local_server
+from dlmark.service.batcher import Batcher
 
 PRIVATE = {"p_value", "log10_p", "tokens", "scored", "spans", "tag"}
 
@@ -158,6 +160,34 @@ def test_submitted_text_is_not_echoed_logged_or_stored(server, anyone, key):
         ".tokens",
         ".signing",
     }
+
+
+def test_requests_that_arrive_together_get_their_own_answers(holder, key, marked, human):
+    batches = [[marked[: 200 + 9 * n], human[: 200 + 9 * n]][: 1 + n % 2] for n in range(48)]
+
+    def p_values(texts):
+        results = holder.post("/v1/detect/batch", json={"texts": texts}).json()["results"]
+        return [result["p_value"] for result in results]
+
+    with ThreadPoolExecutor(16) as pool:
+        answers = list(pool.map(p_values, batches))
+    assert answers == [[found.p_value for found in detect(texts, key)] for texts in batches]
+
+
+def test_a_batch_outlives_a_failure_and_a_caller_who_left():
+    def judge(documents):
+        return [1 / number for number in documents]
+
+    async def scenario(batcher):
+        failed = await asyncio.gather(*map(batcher.judge, ([1], [0])), return_exceptions=True)
+        assert [type(error) for error in failed] == [ZeroDivisionError] * 2
+        left, stayed = (asyncio.create_task(batcher.judge(own)) for own in ([1, 2], [4]))
+        await asyncio.sleep(0)
+        left.cancel()
+        assert await stayed == [0.25]
+
+    with ThreadPoolExecutor(1) as executor:
+        asyncio.run(asyncio.wait_for(scenario(Batcher(judge, executor)), 30))
 
 
 def test_small_requests_are_answered_while_a_large_one_runs(holder, anyone, human):

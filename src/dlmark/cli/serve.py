@@ -1,6 +1,7 @@
 """Offer detection over HTTP, with a web page and signed receipts."""
 
 import argparse
+import os
 import secrets
 import socket
 from dataclasses import fields
@@ -81,6 +82,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     require_extra("serve", "fastapi", "uvicorn", "pebble")
+    # Batches are small here, and the other cores have requests and uploads to see to.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     import uvicorn
 
     from dlmark.receipts import Signer

@@ -4,7 +4,9 @@ import asyncio
 import multiprocessing
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import HTTPException
@@ -14,12 +16,13 @@ from dlmark.documents import Document, Problem
 from dlmark.documents.judging import Judged
 from dlmark.errors import TooLargeError
 from dlmark.service import jobs
+from dlmark.service.batcher import Batcher
 from dlmark.service.config import Config
 
 T = TypeVar("T")
 
-# Work is characters times tries. The first is a few milliseconds, less than a hand-over costs.
-_WORK_IN_LOOP, _WORK_IN_THREAD = 100_000, 20_000_000
+# Work is characters times tries. The first is a few milliseconds, too little to hold up a batch.
+_WORK_IN_BATCH, _WORK_IN_THREAD = 100_000, 20_000_000
 _SMALL_CHARACTERS = 20_000
 _MOST_WAITING = 16
 
@@ -35,9 +38,15 @@ class Workers:
             initargs=[replace(config, tokens=[])],
             context=multiprocessing.get_context("spawn"),
         )
+        self._small_jobs = ThreadPoolExecutor(1)  # their own, so that no larger job is ahead
+        self._batchers = {
+            locate: Batcher(partial(jobs.judge, locate=locate, config=config), self._small_jobs)
+            for locate in (False, True)
+        }
         jobs.warm_up(config)
 
     def close(self) -> None:
+        self._small_jobs.shutdown()
         self._pool.stop()
         self._pool.join()
 
@@ -47,8 +56,8 @@ class Workers:
     async def judge(self, documents: list[Document | Problem], locate: bool) -> list[Judged]:
         # Even an empty text takes some time.
         characters = sum(200 + len(item.text) for item in documents if isinstance(item, Document))
-        if characters * self._tries <= _WORK_IN_LOOP:
-            return jobs.judge(documents, locate, self._config)
+        if characters * self._tries <= _WORK_IN_BATCH:
+            return await self._batchers[locate].judge(documents)
         if characters <= _SMALL_CHARACTERS and characters * self._tries <= _WORK_IN_THREAD:
             return await asyncio.to_thread(jobs.judge, documents, locate, self._config)
         return await self._confined(jobs.judge, documents, locate)
