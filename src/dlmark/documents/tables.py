@@ -30,7 +30,7 @@ def json_lines(stream: IO[bytes], name: str, field: str) -> Iterator[Row | Probl
     return json_records(buffered, name, field) if is_list else _line_rows(buffered, name)
 
 
-def _line_rows(buffered: io.BufferedReader, name: str) -> Iterator[Row | Problem]:
+def _line_rows(buffered: "io.BufferedReader[Any]", name: str) -> Iterator[Row | Problem]:
     encoding = json.detect_encoding(buffered.peek(4)[:4])
     lines = io.TextIOWrapper(buffered, encoding, errors="surrogateescape")
     for number in count(1):
