@@ -92,9 +92,9 @@ def test_the_alignment_has_mean_at_most_one_on_a_text_that_laps_its_slots():
     rows, total = np.array([0, 1] * 10), 0.0
     for bits in range(2**8):
         ratios = np.array([1.9 if bits >> cell & 1 else 0.1 for cell in range(8)]).reshape(2, 4)
-        total += math.exp(alignment.log_alignment_ratio(rows, ratios))
+        total += math.exp(alignment.Alignment(rows, ratios).log_ratio)
     assert total / 2**8 == pytest.approx(
-        math.exp(alignment.log_alignment_ratio(rows, np.ones((2, 4))))
+        math.exp(alignment.Alignment(rows, np.ones((2, 4))).log_ratio)
     )
     assert 0.5 < total / 2**8 <= 1
 

@@ -12,7 +12,7 @@ from dlmark.detection.readings import Reading, readings
 from dlmark.detection.result import FEWEST_SCORED, Detection, Span, p_values
 from dlmark.errors import InputError, TooLargeError
 from dlmark.key import Key
-from dlmark.schemes.base import ID_LIMIT, Score, check_number
+from dlmark.schemes.base import ID_LIMIT, Passage, Score, check_number
 from dlmark.tails import best_of
 from dlmark.vocabulary import Encoded
 
@@ -143,14 +143,20 @@ def _tries(batch: list[str | Ints], key: Key, locate: bool) -> list[list[_Try]]:
 
 def _judge(tries: list[_Try], fpr: float, locate: bool) -> Detection:
     count = len(tries) * (2 if locate else 1)  # the whole text, and its windows
-    scores = [
-        (_corrected(attempt.key.engine.score(attempt.ids), count), attempt) for attempt in tries
-    ]
+    scores: list[tuple[Score, _Try]] = []
+    passages: list[tuple[Passage, _Try]] = []
+    for attempt in tries:
+        if locate:
+            score, found = attempt.key.engine.search(attempt.ids, math.log(fpr) - math.log(count))
+            passages += [(passage, attempt) for passage in found]
+        else:
+            score = attempt.key.engine.score(attempt.ids)
+        scores.append((_corrected(score, count), attempt))
     whole, read = min(scores, key=lambda pair: pair[0].log_p)
     p_value, log10_p = p_values(whole.log_p)
     key_id, tag = read.key.id, _sure_tag(whole, fpr)
 
-    spans = _spans(tries, count, fpr) if locate else None
+    spans = _spans(passages, count, fpr) if locate else None
     for span in spans or ():
         if span.log10_p < log10_p:
             p_value, log10_p, key_id, tag = span.p_value, span.log10_p, span.key_id, span.tag
@@ -180,21 +186,20 @@ def _sure_tag(score: Score, fpr: float) -> int | None:
     return score.tag if score.log_p <= math.log(min(fpr, WRONG_TAG_RATE)) else None
 
 
-def _spans(tries: list[_Try], count: int, fpr: float) -> tuple[Span, ...]:
+def _spans(passages: list[tuple[Passage, _Try]], count: int, fpr: float) -> tuple[Span, ...]:
     """The passages of all tries; where two overlap by more than an edge, the stronger."""
     candidates = []
-    for attempt in tries:
-        for passage in attempt.key.engine.passages(attempt.ids, math.log(fpr) - math.log(count)):
-            start, end = passage.start, passage.end
-            if attempt.reading is not None and attempt.encoded is not None:
-                start = attempt.encoded.characters(start)[0]
-                end = attempt.encoded.characters(end - 1)[1]
-                start = end - len(attempt.reading.text[start:end].lstrip())
-                start, end = attempt.reading.original_span(start, end)
-            score = _corrected(passage.score, count)
-            candidates.append(
-                Span(start, end, *p_values(score.log_p), attempt.key.id, _sure_tag(score, fpr))
-            )
+    for passage, attempt in passages:
+        start, end = passage.start, passage.end
+        if attempt.reading is not None and attempt.encoded is not None:
+            start = attempt.encoded.characters(start)[0]
+            end = attempt.encoded.characters(end - 1)[1]
+            start = end - len(attempt.reading.text[start:end].lstrip())
+            start, end = attempt.reading.original_span(start, end)
+        score = _corrected(passage.score, count)
+        candidates.append(
+            Span(start, end, *p_values(score.log_p), attempt.key.id, _sure_tag(score, fpr))
+        )
 
     kept = []
     taken = np.zeros(max((span.end for span in candidates), default=0), dtype=bool)

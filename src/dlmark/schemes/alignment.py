@@ -19,32 +19,41 @@ _INSERT, _SKIP, _STOP = 0.04, 0.05, 1 / 256
 _RESCALE_AT = 1e100
 
 
-def log_alignment_ratio(rows: Ints, ratios: Floats) -> float:
-    log_stops, _ = _forward(rows, ratios, 0, len(rows))
-    return float(np.logaddexp.reduce(log_stops))
+class Alignment:
+    """The paths through one text, whose i-th token has the likelihood ratios `ratios[rows[i]]`."""
+
+    def __init__(self, rows: Ints, ratios: Floats) -> None:
+        self._rows, self._ratios = rows, ratios
+        self._whole = self._paths(0, len(rows))
+
+    @property
+    def log_ratio(self) -> float:
+        return float(np.logaddexp.reduce(self._whole[0]))
+
+    def passages(self, log_level: float) -> list[tuple[int, int, float]]:
+        """Disjoint (start, end, log p), each from the paths inside it that stop at its end."""
+        found = []
+        unsearched = [(0, len(self._rows), self._whole)]
+        while unsearched:
+            low, high, paths = unsearched.pop()
+            spans = _strongest_spans(*paths, low)
+            for start, end in spans:
+                log_p = -float(self._paths(start, end)[0][-1])
+                if log_p <= log_level:
+                    found.append((start, end, log_p))
+            if spans:  # a strong passage outweighs a weaker one beside it, so search the gaps again
+                edges = [low, *chain.from_iterable(spans), high]
+                gaps = zip(edges[::2], edges[1::2], strict=True)
+                unsearched += [(*gap, self._paths(*gap)) for gap in gaps]
+        return sorted(found)
+
+    def _paths(self, start: int, end: int) -> tuple[Floats, Ints]:
+        return _forward(self._rows[start:end], self._ratios, start, len(self._rows))
 
 
-def aligned_passages(rows: Ints, ratios: Floats, log_level: float) -> list[tuple[int, int, float]]:
-    """Disjoint (start, end, log p), each from the paths that lie inside it and stop at its end."""
-    found = []
-    unsearched = [(0, len(rows))]
-    while unsearched:
-        low, high = unsearched.pop()
-        spans = _strongest_spans(rows[low:high], ratios, low, len(rows))
-        for start, end in spans:
-            log_p = -float(_forward(rows[start:end], ratios, start, len(rows))[0][-1])
-            if log_p <= log_level:
-                found.append((start, end, log_p))
-        if spans:  # a strong passage outweighs a weaker one beside it, so search the gaps again
-            edges = [low, *chain.from_iterable(spans), high]
-            unsearched += zip(edges[::2], edges[1::2], strict=True)
-    return sorted(found)
-
-
-def _strongest_spans(rows: Ints, ratios: Floats, first: int, length: int) -> list[tuple[int, int]]:
-    log_stops, starts = _forward(rows, ratios, first, length)
+def _strongest_spans(log_stops: Floats, starts: Ints, first: int) -> list[tuple[int, int]]:
     hopeful = np.flatnonzero(log_stops >= 0)
-    taken = np.zeros(len(rows), dtype=bool)
+    taken = np.zeros(len(log_stops), dtype=bool)
     spans = []
     for last in hopeful[np.argsort(-log_stops[hopeful])]:
         span = slice(starts[last] - first, last + 1)

@@ -85,8 +85,8 @@ class Scheme(ABC):
     def score(self, ids: Ints) -> Score: ...
 
     @abstractmethod
-    def passages(self, ids: Ints, log_level: float) -> list[Passage]:
-        """Passages whose log p-value is at most `log_level`."""
+    def search(self, ids: Ints, log_level: float) -> tuple[Score, list[Passage]]:
+        """The score, and the passages whose log p-value is at most `log_level`."""
 
 
 def check_integer(name: str, value: object, least: int, most: int) -> None:

@@ -1,6 +1,7 @@
 """The scheme of Bagchi et al.: one clock for each (slot, token)."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from dlmark.errors import InputError
 from dlmark.schemes.base import Score, check_integer
 from dlmark.schemes.slots import MOST_SLOTS, SlotMarker, SlotScheme
 from dlmark.tails import best_of, log_gamma_tail
+
+if TYPE_CHECKING:
+    from dlmark.schemes.alignment import Alignment
 
 _FORCED, _SCALE = 0.25, 0.1  # fitted to outputs of the stand-in model; any choice is valid
 _LEAST_RATE = 1e-3  # so a race stores at most 1,000 cells, however wide the vocabulary
@@ -45,12 +49,13 @@ class Gumbel(SlotScheme):
         return _FORCED + (1 - _FORCED) * _SCALE * (1 + _SCALE) / (uniforms + _SCALE) ** 2
 
     def score(self, ids: Ints) -> Score:
-        from dlmark.schemes.alignment import log_alignment_ratio
+        return self.score_aligned(ids, self.align(ids))
 
+    def score_aligned(self, ids: Ints, alignment: "Alignment") -> Score:
         if not len(ids):
             return Score()
         total, cells = self.best_offset(ids)
-        aligned = best_of(-log_alignment_ratio(*self.ratio_table(ids)), self.detectors)
+        aligned = best_of(-alignment.log_ratio, self.detectors)
         return Score(min(self.log_p(total, cells), aligned), cells, mean_score=total / cells)
 
 

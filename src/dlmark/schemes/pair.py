@@ -82,7 +82,10 @@ class Pair(Scheme):
                 best_total, best_table = float(totals[index]), tables[index]
         return self._result(best_total, len(cells), best_table)
 
-    def passages(self, ids: Ints, log_level: float) -> list[Passage]:
+    def search(self, ids: Ints, log_level: float) -> tuple[Score, list[Passage]]:
+        return self.score(ids), self._passages(ids, log_level)
+
+    def _passages(self, ids: Ints, log_level: float) -> list[Passage]:
         from dlmark.schemes.runs import rising_runs, tighten
 
         buckets = self.buckets(ids)

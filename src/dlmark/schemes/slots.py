@@ -1,7 +1,7 @@
 """For `gumbel` and `redgreen`: a cell is (slot, token), and slot = (position + start) mod m."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from dlmark.arrays import Floats, Ints
 from dlmark.noise import Noise
 from dlmark.schemes.base import ID_LIMIT, Marker, Passage, Scheme, Score, distinct
 from dlmark.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from dlmark.schemes.alignment import Alignment
 
 MOST_SLOTS = 2048
 _TOKENS_AT_ONCE = 256
@@ -49,21 +52,25 @@ class SlotScheme(Scheme):
             spectrum += (np.fft.rfft(present).conj() * np.fft.rfft(scores)).sum(axis=0)
         return float(np.fft.irfft(spectrum, slots).max()), len(cells)
 
-    def ratio_table(self, ids: Ints) -> tuple[Ints, Floats]:
-        """Likelihood ratios as [distinct tokens, slots], and the row of each token of the text."""
+    def align(self, ids: Ints) -> "Alignment":
+        from dlmark.schemes.alignment import Alignment  # numba is slow to import
+
         tokens, rows = np.unique(ids, return_inverse=True)
         table = np.empty((len(tokens), self.slots))
         for first in range(0, len(tokens), _TOKENS_AT_ONCE):
             group = slice(first, first + _TOKENS_AT_ONCE)
             table[group] = self.likelihood_ratios(self.noise.grid(tokens[group], range(self.slots)))
-        return rows, table
+        return Alignment(rows, table)
 
-    def passages(self, ids: Ints, log_level: float) -> list[Passage]:
-        from dlmark.schemes.alignment import aligned_passages
+    def score_aligned(self, ids: Ints, alignment: "Alignment") -> Score:
+        """`score`, for a scheme that can reuse the alignment of a search."""
+        return self.score(ids)
 
-        return [
+    def search(self, ids: Ints, log_level: float) -> tuple[Score, list[Passage]]:
+        alignment = self.align(ids)
+        return self.score_aligned(ids, alignment), [
             Passage(start, end, Score(log_p, end - start))
-            for start, end, log_p in aligned_passages(*self.ratio_table(ids), log_level)
+            for start, end, log_p in alignment.passages(log_level)
         ]
 
 
