@@ -16,10 +16,11 @@ from dlmark.schemes.base import NO_CELL, Marker
 PLAUSIBLE_SHARE = 0.01  # of the probability of the model's best token, before temperature
 _MARGIN = 3.0  # nats, for cells that are lost when the text is tokenised again
 _COURSE = 0.5  # be there after this share of the length, as an output may end or loop early
-_PRICE = 7.0  # log probability given up per unit of score, for each nat a token that is needed
+_PRICE = 5.0  # log probability given up per unit of score, for each nat a token that is needed
 _LEAST_TOKENS_LEFT = 6
+_CELL_COST = 1.5  # in score: a new cell raises the bar by its mean, 1, and widens the spread
 _REPEAT_COST = 1.0  # in score: once in a loop, no other token is plausible
-_SWAP_COST = 0.05  # so that a token is never pushed for next to nothing
+_SWAP_COST = 0.15  # so that a token is never pushed for next to nothing
 
 
 class Steering:
@@ -53,8 +54,7 @@ class Steering:
         options = np.append(tokens, winner)
         cells = self._marker.cells(position, options)
         repeats = np.array([cell in self._cells for cell in cells.flat]).reshape(cells.shape)
-        # A new cell also raises the bar by the mean score, 1, so only its excess is a gain.
-        excess = np.where(repeats, -_REPEAT_COST, self._marker.scores(cells) - 1)
+        excess = np.where(repeats, -_REPEAT_COST, self._marker.scores(cells) - _CELL_COST)
         gains = np.where(cells == NO_CELL, 0, excess).sum(axis=0)
         # Never reward a swap for being likelier than the winner: that would cool the sampler.
         own = log_p[tokens == winner].max(initial=log_p.min())
