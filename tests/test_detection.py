@@ -237,7 +237,7 @@ def test_spliced_passages_keep_their_own_tags_and_keys():
 def test_detection_imports_neither_pytorch_nor_transformers(tiny_key_file):
     code = (
         "import sys; from dlmark.cli import main; main(['detect', '-', '--key', sys.argv[1]]);"
-        "print({'torch', 'transformers', 'numba', 'pyarrow'} & set(sys.modules))"
+        "print({'torch', 'transformers', 'numba', 'pyarrow', 'numpy.random'} & set(sys.modules))"
     )
     done = subprocess.run(
         [sys.executable, "-c", code, tiny_key_file],

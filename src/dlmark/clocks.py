@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dlmark.arrays import Floats, Ints
+from dlmark.arrays import Floats, Ints, Rng
 from dlmark.noise import Noise
 
 
@@ -16,9 +16,7 @@ class Clocks:
     evidence and no exactness, and cells below that rate then need no entry of their own.
     """
 
-    def __init__(
-        self, noise: Noise, lane: int, rng: np.random.Generator, least_rate: float = 0.0
-    ) -> None:
+    def __init__(self, noise: Noise, lane: int, rng: Rng, least_rate: float = 0.0) -> None:
         self._noise, self._lane, self._rng, self._least_rate = noise, lane, rng, least_rate
         self._spent_by_all = 0.0
         self._cells = np.empty(0, dtype=np.int32)  # sorted
@@ -63,7 +61,7 @@ class Clocks:
         return winner
 
 
-def draw(weights: Floats, rng: np.random.Generator) -> int:
+def draw(weights: Floats, rng: Rng) -> int:
     """An index with probability proportional to its weight, from unkeyed randomness."""
     cumulative = weights.cumsum()
     return int(cumulative.searchsorted((1 - rng.random()) * cumulative[-1]))

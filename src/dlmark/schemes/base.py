@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dlmark.arrays import Floats, Ints
+from dlmark.arrays import Floats, Ints, Rng
 from dlmark.errors import InputError
 from dlmark.noise import Noise
 from dlmark.vocabulary import Vocabulary
@@ -38,7 +38,7 @@ class Passage:
 class Marker(ABC):
     """The state of one output while it is written."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
+    def __init__(self, rng: Rng) -> None:
         self.rng = rng
         self.known: dict[int, int] = {}  # position: token
 
@@ -79,7 +79,7 @@ class Scheme(ABC):
         self.settings, self.noise, self.vocabulary = settings, noise, vocabulary
 
     @abstractmethod
-    def marker(self, rng: np.random.Generator, tag: int | None) -> Marker: ...
+    def marker(self, rng: Rng, tag: int | None) -> Marker: ...
 
     @abstractmethod
     def score(self, ids: Ints) -> Score: ...

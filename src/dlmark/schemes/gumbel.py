@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dlmark.arrays import Floats, Ints
+from dlmark.arrays import Floats, Ints, Rng
 from dlmark.clocks import Clocks
 from dlmark.errors import InputError
 from dlmark.schemes.base import Score, check_integer
@@ -35,7 +35,7 @@ class Gumbel(SlotScheme):
     Settings = GumbelSettings
     detectors = 2  # the best offset, and the alignment
 
-    def marker(self, rng: np.random.Generator, tag: int | None) -> "GumbelMarker":
+    def marker(self, rng: Rng, tag: int | None) -> "GumbelMarker":
         return GumbelMarker(self, rng)
 
     def cell_scores(self, uniforms: Floats) -> Floats:
@@ -60,7 +60,7 @@ class Gumbel(SlotScheme):
 
 
 class GumbelMarker(SlotMarker):
-    def __init__(self, scheme: Gumbel, rng: np.random.Generator) -> None:
+    def __init__(self, scheme: Gumbel, rng: Rng) -> None:
         super().__init__(scheme, rng)
         self._clocks: dict[int, Clocks] = {}
 

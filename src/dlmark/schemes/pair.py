@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dlmark.arrays import Floats, Ints
+from dlmark.arrays import Floats, Ints, Rng
 from dlmark.clocks import Clocks, draw
 from dlmark.errors import TooLargeError
 from dlmark.noise import Noise
@@ -61,7 +61,7 @@ class Pair(Scheme):
             buckets = table[ids]
         return buckets.astype(np.int64)
 
-    def marker(self, rng: np.random.Generator, tag: int | None) -> "PairMarker":
+    def marker(self, rng: Rng, tag: int | None) -> "PairMarker":
         streams = self.settings.streams
         first = 0 if tag is None else (tag + 1) * streams
         return PairMarker(self, rng, first + int(rng.integers(streams)))
@@ -135,7 +135,7 @@ def cell_scores(uniforms: Floats) -> Floats:
 
 
 class PairMarker(Marker):
-    def __init__(self, scheme: Pair, rng: np.random.Generator, table: int) -> None:
+    def __init__(self, scheme: Pair, rng: Rng, table: int) -> None:
         super().__init__(rng)
         self._scheme, self._table = scheme, table
         self.clocks = Clocks(scheme.noise, table, rng)

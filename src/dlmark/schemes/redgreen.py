@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlmark.arrays import Floats, Ints
+from dlmark.arrays import Floats, Ints, Rng
 from dlmark.clocks import draw
 from dlmark.errors import InputError
 from dlmark.schemes.base import Score, check_integer, check_number
@@ -50,7 +50,7 @@ class RedGreen(SlotScheme):
     Settings = RedGreenSettings
     exact = False
 
-    def marker(self, rng: np.random.Generator, tag: int | None) -> "RedGreenMarker":
+    def marker(self, rng: Rng, tag: int | None) -> "RedGreenMarker":
         return RedGreenMarker(self, rng)
 
     def cell_scores(self, uniforms: Floats) -> Floats:
@@ -73,7 +73,7 @@ class RedGreen(SlotScheme):
 
 
 class RedGreenMarker(SlotMarker):
-    def __init__(self, scheme: RedGreen, rng: np.random.Generator) -> None:
+    def __init__(self, scheme: RedGreen, rng: Rng) -> None:
         super().__init__(scheme, rng)
         self._steps = scheme.settings.step_ranges()
         self._green: dict[int, Ints] = {}  # of positions that are still masked

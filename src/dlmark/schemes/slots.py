@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dlmark.arrays import Floats, Ints
+from dlmark.arrays import Floats, Ints, Rng
 from dlmark.noise import Noise
 from dlmark.schemes.base import ID_LIMIT, Marker, Passage, Scheme, Score, distinct
 from dlmark.vocabulary import Vocabulary
@@ -75,7 +75,7 @@ class SlotScheme(Scheme):
 
 
 class SlotMarker(Marker):
-    def __init__(self, scheme: SlotScheme, rng: np.random.Generator) -> None:
+    def __init__(self, scheme: SlotScheme, rng: Rng) -> None:
         super().__init__(rng)
         self.scheme = scheme
         self._start = int(rng.integers(scheme.slots))
