@@ -48,10 +48,14 @@ def markdown(table: Table) -> str:
 def _draw(plot: dict[str, Any]) -> str:
     """The plot as a data URL."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import PercentFormatter
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
 
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
     axes = figure.subplots()
+    # First, because setting a scale resets the ticks.
+    axes.set(
+        xscale="log" if plot["log_x"] else "linear", yscale="log" if plot["log_y"] else "linear"
+    )
     for (label, points), marker in zip(plot["series"].items(), "osD^vPX*" * 4, strict=False):
         xs, ys = zip(*points, strict=True)
         (x, x_error), (y, y_error) = _with_errors(xs), _with_errors(ys)
@@ -63,10 +67,9 @@ def _draw(plot: dict[str, Any]) -> str:
             )
         if isinstance(ys[0], Estimate) and ys[0].is_share and not plot["log_y"]:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if isinstance(xs[0], int) and not plot["log_x"]:
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel=plot["x_label"], ylabel=plot["y_label"])
-    axes.set(
-        xscale="log" if plot["log_x"] else "linear", yscale="log" if plot["log_y"] else "linear"
-    )
     axes.grid(alpha=0.25)
     figure.legend(loc="outside right upper", fontsize="small", frameon=False)
     image = io.BytesIO()
