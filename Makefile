@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Few of the installed modules are ever imported, so bytecode is cached on first use, not by pip.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test
 
 demo: .venv/has-generate
@@ -14,5 +17,5 @@ test: .venv/has-dev
 
 .venv/has-%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$*]'
 	touch $@
