@@ -39,10 +39,15 @@ _CASES = {
     "pair, three readings": _Case("pair", 5, form="disguised"),
     "pair, three keys": _Case("pair", 5, keys=3),
     "pair, 256 tags": _Case("pair", 1, settings={"tags": 256}),
-    "pair, 65,536 tags": _Case("pair", 0.05, settings={"tags": MOST_TAGS}),
+    "pair, 65,536 tags": _Case("pair", 0.5, settings={"tags": MOST_TAGS}),
     "pair, located": _Case("pair", 3, locate=True),
     "pair, located in 5,000 tokens": _Case("pair", 0.3, tokens=5000, locate=True),
     "pair, located, looping text": _Case("pair", 1, form="looping", locate=True),
+    "pair, located, 256 tags": _Case("pair", 1, locate=True, settings={"tags": 256}),
+    "pair, located, three readings and three keys": _Case(
+        "pair", 1, form="disguised", locate=True, keys=3
+    ),
+    "gumbel, three readings and three keys": _Case("gumbel", 1, form="disguised", keys=3),
     "gumbel, located": _Case("gumbel", 1, locate=True),
     "redgreen, located": _Case("redgreen", 1, locate=True),
 }
