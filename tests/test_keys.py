@@ -81,7 +81,7 @@ def test_any_damage_is_noticed_and_no_error_shows_the_secret(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer"),
+        ({"version": 3}, "newer"),
         ({"settings": {}}, "damaged"),
         ({"secret": "00" * 32}, "damaged"),
         ({"scheme": []}, "damaged"),

@@ -19,7 +19,7 @@ from dlmark.errors import InputError, KeyFileError, ModelError, first_line
 from dlmark.schemes import find_scheme
 from dlmark.schemes.base import Scheme
 
-FORMAT, VERSION = "dlmark-key", 1
+FORMAT, VERSION = "dlmark-key", 2  # the newest; a key is written in the format of its scheme
 _SECRET_BYTES = 32
 _MOST_FILE_BYTES = 65_536
 
@@ -119,7 +119,7 @@ class Key:
 
     def to_json(self) -> str:
         """The whole key, with its secret, for a secret store."""
-        settings = asdict(self.settings)
+        settings, version = asdict(self.settings), find_scheme(self.scheme).key_format
         tokenizer: dict[str, Any] = {"name": self.tokenizer, "fingerprint": self.fingerprint}
         if self.revision:
             tokenizer["revision"] = self.revision
@@ -127,12 +127,12 @@ class Key:
             tokenizer["identity"] = {**identity._asdict(), "check": _check(self.secret, identity)}
         document = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": version,
             "scheme": self.scheme,
             "settings": settings,
             "tokenizer": tokenizer if self.fingerprint else None,
             "secret": self.secret.hex(),
-            "check": _check(self.secret, [VERSION, self.scheme, settings, self.fingerprint]),
+            "check": _check(self.secret, [version, self.scheme, settings, self.fingerprint]),
         }
         return json.dumps(document, indent=2) + "\n"
 
@@ -223,8 +223,8 @@ def _is_whole(document: dict[str, Any]) -> bool:
     try:
         secret, tokenizer = bytes.fromhex(document["secret"]), document["tokenizer"]
         fingerprint = None if tokenizer is None else tokenizer["fingerprint"]
-        check = _check(secret, [VERSION, document["scheme"], document["settings"], fingerprint])
-        if document["version"] != VERSION or document["check"] != check:
+        checked = [document["version"], document["scheme"], document["settings"], fingerprint]
+        if document["check"] != _check(secret, checked):
             return False
         if tokenizer is None:
             return True

@@ -6,6 +6,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 FEWEST_SCORED = 25  # below this, a negative says nothing about the text
+_CONFIRMED = (
+    "Confirmed: long runs of words stand as the model wrote them. The text may still be a "
+    "quotation, or lightly changed."
+)
+_UNCONFIRMED = (
+    "Not confirmed: the text may be short, may have been edited, or may be an imitation of the "
+    "mark by someone who has studied the model's outputs."
+)
+_NO_SEAL = "This key has no seal, so it cannot tell the model's text from an imitation of its mark."
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,7 @@ class Span:
     log10_p: float
     key_id: str
     tag: int | None
+    confirmed: bool = False  # the seal passes in this passage alone
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,12 @@ class Detection:
     z: float | None  # redgreen, at the best offset, uncorrected
     spans: tuple[Span, ...] | None  # None unless asked for
     partial: bool = False  # passages are marked, and the rest shows no sign of it
+    confirmed: bool = False  # the seal, which is hard to forge, passes alone
+    # Each layer alone, in the whole text. None under a key without layers.
+    pairs_log10_p: float | None = None
+    seal_log10_p: float | None = None
+    compromised_since: str | None = None  # the date from which others may hold the key that matched
+    keys_not_tried: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> str:
@@ -43,8 +59,18 @@ class Detection:
             return "watermark found"
         return "too short to judge" if self.too_short else "no watermark found"
 
+    @property
+    def caveat(self) -> str | None:
+        """What a finding can be, in plain words."""
+        if not self.watermarked:
+            return None
+        if self.confirmed:
+            return _CONFIRMED
+        return _NO_SEAL if self.seal_log10_p is None else _UNCONFIRMED
+
     def to_dict(self) -> dict[str, Any]:
         record = {**vars(self), "verdict": self.verdict}
+        record["keys_not_tried"] = list(self.keys_not_tried)
         if spans := record.pop("spans"):
             record["spans"] = [asdict(span) for span in spans]
         elif spans is not None:

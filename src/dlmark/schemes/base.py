@@ -110,6 +110,7 @@ class Scheme(ABC):
     # A frozen dataclass, stored whole in the key. The default of a setting that is added later
     # must do what the scheme did without it, because older keys take that default.
     Settings: ClassVar[type[Any]] = Settings
+    key_format: ClassVar[int] = 1  # a release refuses a key file of a format that it does not know
 
     method = Method.RACE
     tags = 0
