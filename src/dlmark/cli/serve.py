@@ -62,6 +62,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="texts for each token (default: %(default)s)",
     )
     add(
+        "--checker-rate",
+        metavar="RATE",
+        default=Limits.checker_rate,
+        help="texts for each token with the role checker (default: %(default)s)",
+    )
+    add(
         "--body-megabytes",
         metavar="N",
         type=float,
@@ -109,12 +115,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    logging.getLogger("dlmark").addHandler(_TO_TERMINAL)
+    logging.getLogger("dlmark").setLevel(logging.INFO)
     server = make_server(options)
     from dlmark.service.server import listen
 
     with closing(server.service), listen(options.host, options.port) as listener:
-        logging.getLogger("dlmark").addHandler(_ToTerminal())
-        logging.getLogger("dlmark").setLevel(logging.INFO)
         host = f"[{options.host}]" if ":" in options.host else options.host
         complain(f"listening on http://{host}:{listener.getsockname()[1]}")
         server.run([listener])
@@ -196,3 +202,6 @@ def _writing(options: argparse.Namespace) -> tuple[Serving, dict[str, Any]]:
 class _ToTerminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         complain(record.getMessage())
+
+
+_TO_TERMINAL = _ToTerminal()

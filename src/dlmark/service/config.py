@@ -12,6 +12,7 @@ MOST_TEXTS = 1000  # in one batch or file
 class Limits:
     anonymous_rate: str = "30/minute"  # texts, for each address
     token_rate: str = "60000/minute"  # texts, for each token
+    checker_rate: str = "5000/hour"  # texts, for each token of an outside checker
     body_megabytes: float = 10
     upload_seconds: float = 60
     uploads_megabytes: float = 200  # of all bodies that are held at one time
