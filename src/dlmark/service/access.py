@@ -25,6 +25,10 @@ class Caller:
     def sees_scores(self) -> bool:
         return self.may(Role.SCORES)
 
+    @property
+    def sees_passages(self) -> bool:
+        return self.sees_scores or self.may(Role.CHECKER)
+
     def may(self, role: Role) -> bool:
         return self.token is not None and role in self.token.roles
 

@@ -1,10 +1,13 @@
 """Bearer tokens. A line of their file is `TOKEN [name=NAME] [role=ROLE,ROLE] [tag=N]`."""
 
 import hashlib
+import logging
 import re
 import secrets
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import lru_cache
 from pathlib import Path
 
 from dlmark.core.files import write_private
@@ -12,15 +15,21 @@ from dlmark.documents.base import decode
 from dlmark.errors import InputError, first_line
 from dlmark.key import Key
 
+_log = logging.getLogger(__name__)
 _SHORTEST = 16
 _NAME = re.compile(r"[\w.@-]{1,64}")
 _FIELDS = ("name", "role", "tag")
+_IN_BRACKETS = re.compile(r"\$?[\[<{(]+[\w .:/@'\"-]*[]>})]+")
+# A random token may begin or end like this too, but it does not consist of words.
+_DECORATED = re.compile(r"^(?:[-=*_~+./%!|>]{2}|/\*|;|\$[A-Z_]+$)|(?::|[-=*_~#+./]{3})$")
+_WORD = re.compile(r"(?:[A-Z]?[a-z]{1,16}(?:[A-Z][a-z]{3,16})*|[A-Z]{1,16})?[0-9]{0,8}")
 
 
 class Role(StrEnum):
     GENERATE = "generate"
     SCORES = "scores"
     METRICS = "metrics"
+    CHECKER = "checker"  # sees passages, but no scores
 
 
 @dataclass(frozen=True)
@@ -48,9 +57,19 @@ def read_tokens(path: Path) -> list[Token]:
     except (OSError, InputError) as error:
         raise InputError(f"cannot read the tokens in {path}: {first_line(error)}") from None
     tokens: dict[str, Token] = {}
+    former: list[Token] = []
+    skipped: list[int] = []
     owners: dict[int, str | None] = {}
     for number, line in enumerate(text.splitlines(), 1):
         if not (words := line.split()) or words[0].startswith("#"):
+            continue
+        if words[0] == "<<<<<<<":  # or a token that one side revokes would be admitted
+            raise InputError(f"{path}:{number}: the file holds an unfinished merge")
+        if _is_no_secret(words[0]) or _is_no_secret(" ".join(words)):
+            skipped.append(number)
+            with suppress(InputError):  # a token that was starred out still names its texts
+                if (token := _parse_line(words)).tag is not None:
+                    former.append(replace(token, roles=frozenset()))
             continue
         try:
             token = _parse_line(words)
@@ -60,7 +79,28 @@ def read_tokens(path: Path) -> list[Token]:
                 raise InputError(f"tag {token.tag} belongs to another name on an earlier line")
         except InputError as error:
             raise InputError(f"{path}:{number}: {error}") from None
-    return list(tokens.values())
+    _warn_of(path, tuple(skipped))
+    return [*former, *tokens.values()]
+
+
+def _is_no_secret(text: str) -> bool:
+    """A separator, a heading or a placeholder."""
+    runs = re.findall("[A-Za-z0-9]+", text)
+    is_rule = not any(map(str.isalnum, text)) or (
+        len(text) >= _SHORTEST and text.isascii() and len(set("".join(runs))) < 3
+    )
+    is_heading = _DECORATED.search(text) and all(map(_WORD.fullmatch, runs))
+    return bool(is_rule or is_heading or _IN_BRACKETS.fullmatch(text))
+
+
+@lru_cache(maxsize=1)  # one reload reads the file twice
+def _warn_of(path: Path, lines: tuple[int, ...]) -> None:
+    for number in lines:
+        _log.warning(
+            "%s:%d: this line is no secret, so it admits nobody; begin a remark with #",
+            path,
+            number,
+        )
 
 
 def check_tags(tokens: list[Token], key: Key) -> None:
