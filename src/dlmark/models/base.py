@@ -1,6 +1,5 @@
 """What the model families share."""
 
-import inspect
 import re
 import warnings
 from abc import ABC, abstractmethod
@@ -10,7 +9,6 @@ from functools import cached_property
 from typing import Any, ClassVar, Unpack
 
 import torch
-from jinja2 import TemplateError
 from torch import Tensor
 
 from dlmark.core.keywords import SamplingKeywords
@@ -18,14 +16,12 @@ from dlmark.core.vocabulary import Vocabulary
 from dlmark.decoding.denoiser import Denoiser
 from dlmark.decoding.sequence import SpecialIds
 from dlmark.decoding.settings import Sampling
-from dlmark.errors import InputError, ModelError, ModelWarning, first_line
-from dlmark.models.chat import closing_of, titles_suggest_chat
+from dlmark.errors import InputError, ModelError, ModelWarning
+from dlmark.models.chat import closing_of, render_chat, titles_suggest_chat
 from dlmark.models.presets import Preset
 
-Messages = Sequence[dict[str, str]]
+Messages = Sequence[dict[str, Any]]
 Prompt = str | Messages
-
-_RENDERING = ("self", "messages", "conversations")
 
 
 @dataclass(repr=False, eq=False)
@@ -201,6 +197,9 @@ class Model(ABC):
         system: str | None = None,
         chat: bool | None = None,
         variables: Mapping[str, Any] | None = None,
+        *,
+        tools: Sequence[Mapping[str, Any]] = (),
+        continues: bool = False,
     ) -> list[int]:
         if not (self.chats if chat is None else chat):
             if variables:
@@ -215,16 +214,8 @@ class Model(ABC):
         )
         if system is not None:
             messages.insert(0, {"role": "system", "content": system})
-        render = self.tokenizer.apply_chat_template
-        for name in variables or ():  # `chat_template`, for one, would run a caller's own code
-            if name in _RENDERING or name in inspect.signature(render).parameters:
-                raise InputError(f"variables cannot set {name}")
         variables = {**self.template_variables, **(variables or {})}
-        try:
-            layout = render(messages, add_generation_prompt=True, tokenize=False, **variables)
-        except (TemplateError, ValueError, TypeError) as error:
-            raise InputError(f"cannot lay out the chat: {first_line(error)}") from error
-        return self.encode(layout)
+        return self.encode(render_chat(self.tokenizer, messages, variables, tools, continues))
 
     def plain_ids(self, text: str) -> list[int]:
         """A text to be continued."""

@@ -1,17 +1,22 @@
-"""What a model's files say about its chat template: whether to use it, and how a turn ends."""
+"""A model's chat template: whether to use it, laying a chat out with it, and how a turn ends."""
 
+import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jinja2 import TemplateError
+
 from dlmark.core.hub import is_folder
+from dlmark.errors import InputError, first_line
 
 _CHAT = re.compile(r"(?<![a-z])(instruct|chat|sft)(?![a-z])", re.IGNORECASE)
 _BASE = re.compile(r"(llada|dream|diffucoder|qwen).*[-_ ]base(?![a-z])", re.IGNORECASE)
 _HEADING = re.compile(r"^# +(.+)", re.MULTILINE)
 _CLOSING = re.compile(r"\s*(<[^<>\s]+>|\[[^\[\]\s]+\])")
 _ANSWER = "dlmarksanswer"
+_RENDERING = ("self", "messages", "conversations")
 
 
 def titles_of(name: str) -> list[str]:
@@ -30,6 +35,32 @@ def titles_suggest_chat(titles: Iterable[str]) -> bool | None:
         if _CHAT.search(title) or _BASE.search(title):
             return bool(_CHAT.search(title))
     return None
+
+
+def render_chat(
+    tokenizer: Any,
+    messages: Sequence[Mapping[str, Any]],
+    variables: Mapping[str, Any],
+    tools: Sequence[Mapping[str, Any]] = (),
+    continues: bool = False,
+) -> str:
+    """Up to where the model writes: in a turn of its own or, if it `continues`, in the last one."""
+    render = tokenizer.apply_chat_template
+    for name in variables:  # `chat_template`, for one, would run a caller's own code
+        if name in _RENDERING or name in inspect.signature(render).parameters:
+            raise InputError(f"variables cannot set {name}")
+    try:
+        layout: str = render(
+            list(messages),
+            tools=list(tools) or None,
+            add_generation_prompt=not continues,
+            continue_final_message=continues,
+            tokenize=False,
+            **variables,
+        )
+    except (TemplateError, ValueError, TypeError) as error:
+        raise InputError(f"cannot lay out the chat: {first_line(error)}") from error
+    return layout
 
 
 def closing_of(tokenizer: Any) -> str | None:
