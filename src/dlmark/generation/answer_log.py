@@ -1,0 +1,66 @@
+"""A provider's record of its answers: one line of JSON for each, and never the text."""
+
+import hashlib
+import json
+import logging
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from dlmark.errors import InputError, first_line
+
+Outcome = Literal["stop", "length", "tool_calls", "abandoned", "failed"]
+
+_log = logging.getLogger(__name__)
+
+
+class AnswerLog:
+    """Each line is one append to a file that is opened anew, so threads and processes can share
+    the file, and it can be moved away at any time."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = Path(path).expanduser().absolute()
+        try:
+            self._append(b"")
+        except OSError as error:
+            raise InputError(f"cannot write the answer log {path}: {first_line(error)}") from None
+
+    def record(
+        self,
+        text: str,
+        *,
+        id: str,
+        index: int = 0,
+        caller: str | None,
+        key_id: str,
+        tag: int | None,
+        tokens: int,
+        detectable: bool,
+        outcome: Outcome,
+    ) -> None:
+        """`id` is the request's, and `index` the answer's among its `n`. A line that the file
+        does not take goes to the program's own log, and the answer is not held back."""
+        line = json.dumps(
+            {
+                "time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+                "id": id,
+                "index": index,
+                "caller": caller,
+                "key_id": key_id,
+                "tag": tag,
+                "tokens": tokens,
+                "detectable": detectable,
+                "outcome": outcome,
+                "sha256": hashlib.sha256(text.encode()).hexdigest(),
+            }
+        )
+        try:
+            self._append(f"{line}\n".encode())
+        except OSError as error:
+            _log.error("the answer log lacks this line (%s): %s", first_line(error), line)
+
+    def _append(self, content: bytes) -> None:
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        with os.fdopen(descriptor, "ab") as file:
+            file.write(content)
