@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from dataclasses import field as default
 from typing import IO, Any
@@ -14,6 +13,7 @@ from dlmark.errors import InputError, TooLargeError
 
 MOST_BYTES = 64 * 2**20  # of a file that is read whole, or of one row
 MOST_MEGABYTES = MOST_BYTES // 2**20
+SAMPLE_ROWS = 50  # that tell what the columns of a table hold
 
 _ADVICE_WITH_A_FLAG = re.compile(r"; [^;]* --[a-z][^;]*$")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -116,6 +116,7 @@ class Problem:
     source: str
     reason: str  # any advice that names a flag comes last, after a semicolon
     columns: tuple[str, ...] = ()  # to choose from, if the field was not found
+    sample: tuple[dict[str, Any], ...] = default(default=(), repr=False, compare=False)  # its rows
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", safe(self.source))
@@ -149,7 +150,7 @@ def safe(name: str) -> str:
 
 
 def same_name(column: str, name: str) -> bool:
-    return column.strip().casefold() == name.strip().casefold()
+    return column.casefold().split() == name.casefold().split()
 
 
 def look_up(value: Any, name: str) -> Any:
@@ -167,12 +168,6 @@ def look_up(value: Any, name: str) -> Any:
     if not dot:
         raise KeyError(name)
     return look_up(look_up(value, outer), rest)
-
-
-def missing_field(source: str, field: str, names: Iterable[str], flag: str = "--field") -> Problem:
-    columns = tuple(safe(name) for name in names if name.strip())
-    listed = ", ".join(name[:40] for name in columns[:12])
-    return Problem(source, f"no field {field!r} among: {listed}; choose one with {flag}", columns)
 
 
 def counted(things: Counter[str]) -> tuple[str, ...]:

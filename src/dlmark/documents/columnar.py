@@ -2,7 +2,9 @@
 
 import io
 import math
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import pyarrow
@@ -12,19 +14,20 @@ import pyarrow.parquet
 from dlmark.documents.base import (
     MOST_BYTES,
     MOST_MEGABYTES,
+    SAMPLE_ROWS,
     Options,
     Problem,
     Row,
-    missing_field,
     read_whole,
 )
 from dlmark.documents.confined import confined
-from dlmark.documents.fields import columns_named, text_fields
+from dlmark.documents.fields import columns_named, missing_field, text_fields
 from dlmark.errors import TooLargeError, first_line
 
 MOST_GROWTH = 200  # times its own size that a file may unpack to, beyond MOST_BYTES
 _TRIED_FIRST_BYTES = 16 * 2**20
 _MOST_BATCH_ROWS = 512
+_WORDS_OR_WHOLE = re.compile("(?:dictionary<values=)?(?:(?:large_)?string|u?int)")
 _GROWS_TOO_MUCH = (
     f"it unpacks to more than the limit of {MOST_MEGABYTES} MB and {MOST_GROWTH} times its size"
 )
@@ -88,12 +91,20 @@ class Table:
             else:
                 yield Row(source, fields, first + index, self._names)
 
-    def all_rows(self) -> Iterator[Row | Problem]:
-        if self.missing:
-            yield self.missing
+    def all_rows(self, every_column: bool) -> Iterator[Row | Problem]:
+        """With `every_column`, those of words and whole numbers are read as well."""
+        if every_column:
+            plain = (one.name for one in self.schema if _WORDS_OR_WHOLE.match(str(one.type)))
+            self.columns = list(dict.fromkeys([*self.columns, *plain]))
+        if not self.missing:
+            yield from self._rows_up_to(math.inf)
             return
+        rows = self._rows_up_to(SAMPLE_ROWS) if every_column and self.columns else ()
+        yield replace(self.missing, sample=tuple(r.fields for r in rows if isinstance(r, Row)))
+
+    def _rows_up_to(self, stop: float) -> Iterator[Row | Problem]:
         self.check_growth(self.columns)
-        for first, _, batch in self.stretch(self.columns):
+        for first, _, batch in self.stretch(self.columns, 0, stop):
             yield from self.rows(batch, first + 1)
 
     def _groups(self, columns: list[str] | None) -> Iterator[tuple[int, Iterator[Any]]]:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +17,10 @@ from dlmark.documents.base import (
     Problem,
     Row,
     counted,
-    missing_field,
+    safe,
     same_name,
 )
+from dlmark.documents.columns import text_column
 from dlmark.errors import InputError
 
 _CHAT_FIELDS = ("messages", "conversations", "conversation")
@@ -35,6 +36,21 @@ def columns_named(fields: Iterable[str], columns: Iterable[str]) -> list[str]:
     """The columns that hold any of these fields, whole or nested."""
     wanted = [part for field in fields for part in (field, field.partition(".")[0])]
     return [column for column in columns if any(same_name(column, name) for name in wanted)]
+
+
+def missing_field(
+    source: str,
+    field: str,
+    names: Iterable[str],
+    sample: Sequence[dict[str, Any]] = (),
+    flag: str = "--field",
+) -> Problem:
+    columns = tuple(safe(name) for name in names if name.strip())
+    listed = ", ".join(name[:40] for name in columns[:12])
+    reason = f"no field {field!r} among: {listed}; choose one with {flag}"
+    if (likely := text_column(sample)) and len(columns) > 1:
+        reason += f", such as {likely[:40].replace(';', ',')!r}"
+    return Problem(source, reason, columns, tuple(sample))
 
 
 def to_document(item: Item, field: str, id_field: str | None = None) -> Document | Problem:
@@ -53,7 +69,7 @@ def _from_row(row: Row, field: str, id_field: str | None) -> Document | Problem:
     if name is None:
         return missing_field(row.source, field, columns)
     if id_field is not None and not row.has(id_field):
-        return missing_field(row.source, id_field, columns, "--id-field")
+        return missing_field(row.source, id_field, columns, flag="--id-field")
     found = _text_of(row.get(name), name)
     return without_secrets(
         Document(

@@ -76,7 +76,8 @@ class _Rejoined(io.RawIOBase):
 class FileReader:
     """Reads one file. The limits on archives hold for all those inside it together."""
 
-    def __init__(self) -> None:
+    def __init__(self, every_column: bool = False) -> None:
+        self._every_column = every_column  # also of the tables that are stored by columns
         self._members = self._unpacked = 0
 
     def read(
@@ -119,7 +120,7 @@ class FileReader:
             case "parquet" | "arrow":
                 from dlmark.documents.columnar import Table
 
-                yield from Table(file.stream, name, format, options).all_rows()
+                yield from Table(file.stream, name, format, options).all_rows(self._every_column)
             case "wet":
                 from dlmark.documents.web_archives import page_rows
 

@@ -6,26 +6,26 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 from zipfile import ZipFile, is_zipfile
 
 from dlmark.documents.base import (
     MOST_BYTES,
+    SAMPLE_ROWS,
     Options,
     Problem,
     Row,
     counted,
-    missing_field,
     plain_text,
     read_whole,
-    same_name,
 )
-from dlmark.documents.fields import text_fields
+from dlmark.documents.columns import name_column
+from dlmark.documents.fields import missing_field
+from dlmark.documents.headers import Header, has_prose, header_of
 from dlmark.errors import InputError
 
 _DELIMITERS = ",;\t|"
-_MOST_ROWS_ABOVE_HEADER = 20
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?[\r\n]\n?', re.IGNORECASE)  # a line that it does not show
 _BESIDE_CELLS = {
     "picture": "^(?:xl/media|Pictures)/.",
@@ -52,42 +52,53 @@ def delimited_rows(
     hint = _EXCELS_HINT.match(file.text)
     lines = io.StringIO(file.text[hint.end() if hint else 0 :], newline="").readlines()
     delimiters = hint[1] if hint else "\t" if format == "unquoted-tsv" else _DELIMITERS
-    tops = {
-        delimiter: [
-            cells for cells, _ in islice(_quoted(lines, delimiter), _MOST_ROWS_ABOVE_HEADER)
-        ]
-        for delimiter in delimiters
-    }
-    headers = [
-        (index, delimiter)
-        for delimiter, rows in tops.items()
-        if (index := _header_index(rows, options.field)) is not None
-    ]
-    if not headers:
-        widest = max((row for rows in tops.values() for row in rows[:1]), key=len, default=[])
-        yield missing_field(name, options.field, widest)
-        return
-    above, delimiter = min(headers, key=lambda header: header[0])
-    header = tops[delimiter][above]
-
+    delimiter, header = _dialect(lines, delimiters, options.field)
     is_unquoted = format == "unquoted-tsv" or (
-        delimiter == "\t" and options.format != "csv" and _has_no_quoting(lines, len(header))
+        delimiter == "\t" and options.format != "csv" and _has_no_quoting(lines, len(header.names))
     )
     records = _unquoted(lines) if is_unquoted else _quoted(lines, delimiter)
-    heading = "".join(line for _, own in islice(records, above + 1) for line in own).encode()
-    for number, (cells, own) in enumerate(records, above + 2):
-        source = f"{name}:{number}"
+    above = list(islice(records, header.body))
+    if header.text is None:
+        yield _missing(name, options.field, header, (cells for cells, _ in records))
+        return
+    yield from (unjudged := _above_header(name, header, [cells for cells, _ in above])).values()
+    kept = (own for number, (_, own) in enumerate(above, 1) if number not in unjudged)
+    heading = "".join(chain(*kept)).encode()
+    for number, (cells, own) in enumerate(records, header.body + 1):
+        source, raw = f"{name}:{number}", "".join(own)
         if len(own) > 1 and not _is_valid(own, delimiter):
             yield Problem(
                 source, f"a stray quote mark joins this row to the next {len(own) - 1:,} line(s)"
             )
-        elif "".join(cells[len(header) :]).strip():
+        elif "".join(cells[len(header.names) :]).strip() and not _is_quoted(
+            cells[header.text], raw
+        ):
             yield Problem(
                 source, f"more cells than the header has; quote text that holds {delimiter!r}"
             )
         elif row := _row(source, number, header, cells):
-            raw = "".join(own).encode()
-            yield replace(row, guessed_encoding=file.guessed_encoding, raw=raw, heading=heading)
+            yield replace(
+                row, guessed_encoding=file.guessed_encoding, raw=raw.encode(), heading=heading
+            )
+
+
+def _dialect(lines: list[str], delimiters: str, field: str) -> tuple[str, Header]:
+    """The delimiter under which the header names the field, or else most rows match the header."""
+
+    def tried(delimiter: str) -> tuple[tuple[bool, int, int], str, Header]:
+        top = [cells for cells, _ in islice(_quoted(lines, delimiter), SAMPLE_ROWS)]
+        header = header_of(top, field)
+        width = len(header.names)
+        matching = sum(len(cells) == width > 1 for cells in top)
+        names_it = header.text is not None and not header.names[header.text].endswith("\t")
+        return (names_it, matching, width), delimiter, header
+
+    return max(map(tried, delimiters), key=lambda attempt: attempt[0])[1:]
+
+
+def _is_quoted(cell: str, line: str) -> bool:
+    """Then it is whole, and the cells past the header are notes."""
+    return bool(cell) and '"{}"'.format(cell.replace('"', '""')) in line
 
 
 def _quoted(lines: list[str], delimiter: str) -> Iterator[Record]:
@@ -132,22 +143,29 @@ def _has_no_quoting(lines: list[str], width: int) -> bool:
     return False
 
 
-def _header_index(rows: list[list[str]], field: str) -> int | None:
-    """Of the first row that names the field."""
-    for name in text_fields(field):
-        for index, row in enumerate(rows):
-            if (count := sum(same_name(cell, name) for cell in row)) > 1:
-                raise InputError(f"two columns are called {name!r}; rename one")
-            if count:
-                return index
-    return None
-
-
-def _row(source: str, number: int, header: list[str], cells: list[str]) -> Row | None:
+def _row(source: str, number: int, header: Header, cells: list[str]) -> Row | None:
     """None for an empty row, or for the header once more."""
-    if cells == header or not "".join(cells).strip():
+    if (len(cells) > 1 and cells == header.cells) or not "".join(cells).strip():
         return None
-    return Row(source, dict.fromkeys(header) | dict(zip(header, cells, strict=False)), number)
+    return Row(source, _fields(header, cells), number)
+
+
+def _fields(header: Header, cells: list[str]) -> dict[str, Any]:
+    return dict.fromkeys(header.names) | dict(zip(header.names, cells, strict=False))
+
+
+def _missing(name: str, field: str, header: Header, rows: Iterable[list[str]]) -> Problem:
+    sample = [_fields(header, cells) for cells in islice(filter(any, rows), SAMPLE_ROWS)]
+    return missing_field(name, field, header.names, sample)
+
+
+def _above_header(name: str, header: Header, rows: list[list[str]]) -> dict[int, Problem]:
+    """A title is passed over, but not what is long enough to be judged."""
+    return {
+        number: Problem(f"{name}:{number}", "a text above the header, which was not judged")
+        for number, cells in enumerate(rows[: header.body - bool(header.cells)], 1)
+        if has_prose(cells)
+    }
 
 
 def sheet_rows(data: bytes, name: str, options: Options) -> list[Row | Problem]:
@@ -163,11 +181,15 @@ def sheet_rows(data: bytes, name: str, options: Options) -> list[Row | Problem]:
         for title in book.sheet_names
         if (rows := book.get_sheet_by_name(title).to_python(skip_empty_area=False))
     }
-    found = [
-        item
+    each = [
+        list(_sheet(rows, f"{name}/{title}" if len(sheets) > 1 else name, options.field))
         for title, rows in sheets.items()
-        for item in _sheet(rows, f"{name}/{title}" if len(sheets) > 1 else name, options.field)
     ]
+    if options.id_field is not None:
+        _share_names(
+            [[row for row in own if isinstance(row, Row)] for own in each], options.id_field
+        )
+    found = list(chain(*each))
     if sum(len(cell) for rows in sheets.values() for row in rows for cell in row) > 2 * MOST_BYTES:
         raise InputError(f"it unpacks to more than the limit of {2 * MOST_BYTES // 2**20} MB")
     if found and (unread := _beside_cells(data)):
@@ -175,13 +197,23 @@ def sheet_rows(data: bytes, name: str, options: Options) -> list[Row | Problem]:
     return found
 
 
-def _sheet(rows: list[list[str]], name: str, field: str) -> Iterable[Row | Problem]:
-    above = _header_index(rows[:_MOST_ROWS_ABOVE_HEADER], field)
-    if above is None:
-        fullest = max(rows[:_MOST_ROWS_ABOVE_HEADER], key=lambda row: sum(map(bool, row)))
-        return [missing_field(name, field, fullest)]
-    numbered = enumerate(rows[above + 1 :], above + 2)
-    return filter(None, (_row(f"{name}:{n}", n, rows[above], cells) for n, cells in numbered))
+def _sheet(rows: list[list[str]], name: str, field: str) -> Iterator[Row | Problem]:
+    header = header_of(rows[:SAMPLE_ROWS], field)
+    if header.text is None:
+        yield _missing(name, field, header, rows[header.body :])
+        return
+    yield from _above_header(name, header, rows).values()
+    numbered = enumerate(rows[header.body :], header.body + 1)
+    yield from filter(None, (_row(f"{name}:{n}", n, header, cells) for n, cells in numbered))
+
+
+def _share_names(sheets: list[list[Row]], id_field: str) -> None:
+    """If one sheet has the chosen column of names, each of the others uses its own."""
+    lacking = [rows for rows in sheets if rows and not rows[0].has(id_field)]
+    for rows in lacking if len(lacking) < sum(map(bool, sheets)) else ():
+        own = name_column([row.fields for row in rows[:SAMPLE_ROWS]])
+        for row in rows:
+            row.fields[id_field] = row.fields[own] if own else None
 
 
 def _cell(value: Any) -> str:
