@@ -62,6 +62,7 @@ def of_name(path):
 def printed_by(*arguments):
     with (
         contextlib.redirect_stdout(io.StringIO()) as out,
+        contextlib.redirect_stderr(io.StringIO()),
         mock.patch.dict(os.environ, COLUMNS="10000"),
         contextlib.suppress(SystemExit),
     ):
@@ -70,7 +71,9 @@ def printed_by(*arguments):
 
 
 def words_of_help(command):
-    return set(re.findall(r"[\w-]+", printed_by(command, "--help")))
+    names = command.split()
+    text = printed_by(*names, "--help-all") or printed_by(*names, "--help")
+    return set(re.findall(r"[\w-]+", text))
 
 
 def fields(value, path=""):
@@ -91,10 +94,25 @@ def fields_of_lines(text):
 
 
 def exchange(client, request, token):
-    """The status, the media type and the JSON fields of the answer to a recorded request."""
+    """The status, the media type and the JSON fields of the answer to a recorded request.
+
+    The request's `token` is its own, or true for the one given here.
+    """
     request = dict(request)
-    headers = {"Authorization": f"Bearer {token}"} if request.pop("token", False) else {}
+    sent = request.pop("token", False)
+    headers = {"Authorization": f"Bearer {token if sent is True else sent}"} if sent else {}
     response = client.request(**request, headers=headers)
-    media = response.headers["content-type"].partition(";")[0]
-    is_ours = "json" in media and request["url"] != "/openapi.json"
-    return response.status_code, media, fields_of_lines(response.text) if is_ours else set()
+    media, text = response.headers["content-type"].partition(";")[0], response.text
+    if media == "text/event-stream":
+        text = "\n".join(re.findall(r"(?m)^data: (\{.*)", text))
+    elif "json" not in media or request["url"] == "/openapi.json":
+        text = ""
+    return response.status_code, media, fields_of_lines(text)
+
+
+def metrics(text):
+    """The name of each series, and of each of its labels."""
+    series = re.findall(r"(?m)^(dlmark_\w+)(\{.*\})? ", text)
+    return {name for name, _ in series} | {
+        f"{name} {label}" for name, labels in series for label in re.findall(r'(\w+)="', labels)
+    }

@@ -1,4 +1,4 @@
-"""What the last release made still opens, and what it offered is still there."""
+"""What the releases made still opens, and what they offered is still there."""
 
 import json
 import os
@@ -8,13 +8,25 @@ import pytest
 import surface
 from helpers import LLADA, ROOT, json_lines
 from serving import running
+from test_sglang import GREEDY, request, serve, sglang  # noqa: F401 (a fixture)
 
 import dlmark
 
-RELEASE = ROOT / "tests" / "release"
-SERVICE = RELEASE / "service"
-SURFACE = json.loads((RELEASE / "surface.json").read_bytes())
-DETECTIONS = json.loads((RELEASE / "detections.json").read_bytes())
+FIRST = ROOT / "tests" / "release"
+SECOND = FIRST / "b648f71"
+RELEASES = {"d38ca9f": FIRST, "b648f71": SECOND}
+SURFACES = {one: json.loads((one / "surface.json").read_bytes()) for one in RELEASES.values()}
+BARE_TOKEN = "public-test-token-0001"
+
+
+def in_each_release(cases, label=str):
+    """Parametrises `release`, and `case` over what `cases` finds in it."""
+    found = [
+        pytest.param(release, case, id=f"{commit}-{label(case)}")
+        for commit, release in RELEASES.items()
+        for case in cases(release)
+    ]
+    return pytest.mark.parametrize(("release", "case"), found)
 
 
 @pytest.fixture(autouse=True)
@@ -37,14 +49,19 @@ def assert_kept(recorded, now):
         )
 
 
-@pytest.mark.parametrize("case", DETECTIONS, ids=lambda case: case["what"])
-def test_a_text_gets_the_same_result(case):
-    keys = [dlmark.Key.load(RELEASE / "keys" / f"{name}.json") for name in case["keys"]]
-    assert_kept(case["found"], dlmark.detect(case["text"], keys, **case["options"]).to_dict())
+@in_each_release(
+    lambda release: json.loads((release / "detections.json").read_bytes()),
+    lambda case: case["what"],
+)
+def test_a_text_gets_the_same_result(release, case):
+    keys = [dlmark.Key.load(release / "keys" / f"{name}.json") for name in case["keys"]]
+    rule = getattr(dlmark, case.get("call", "detect"))
+    assert_kept(case["found"], rule(case["text"], keys, **case["options"]).to_dict())
 
 
-@pytest.mark.parametrize("path", sorted(RELEASE.glob("keys/*")), ids=lambda path: path.stem)
-def test_a_key_is_saved_as_it_was_and_its_settings_are_still_taken(path, tmp_path):
+@in_each_release(lambda release: sorted(path.name for path in release.glob("keys/*")))
+def test_a_key_is_saved_as_it_was_and_its_settings_are_still_taken(release, case, tmp_path):
+    path = release / "keys" / case
     recorded, key = json.loads(path.read_bytes()), dlmark.Key.load(path)
     key.save(tmp_path / "again.key")
     assert json.loads((tmp_path / "again.key").read_bytes()) == recorded
@@ -54,61 +71,98 @@ def test_a_key_is_saved_as_it_was_and_its_settings_are_still_taken(path, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("receipt", "content"),
+    ("release", "receipt", "content"),
     [
-        ("receipt.json", "content.txt"),
-        ("answer.json", "content.txt"),
-        ("table-answer.json", "table.jsonl"),
+        (FIRST, "receipt.json", "content.txt"),
+        (FIRST, "answer.json", "content.txt"),
+        (FIRST, "table-answer.json", "table.jsonl"),
+        (SECOND, "answer.json", "content.txt"),
+        (SECOND, "receipts.json", "table.csv"),
     ],
 )
-def test_a_receipt_still_verifies(run, receipt, content):
-    files = (SERVICE / receipt, SERVICE / content, "--public-key", SERVICE / "public.pem")
+def test_a_receipt_still_verifies(run, release, receipt, content):
+    service = release / "service"
+    files = (service / receipt, service / content, "--public-key", service / "public.pem")
     status, out, _ = run("verify", *files)
     assert (status, "contains marked text" in out) == (0, True)
 
 
-def test_a_half_finished_scan_goes_on(run, tmp_path):
-    scan = shutil.copytree(RELEASE / "scan", tmp_path / "scan")
+@pytest.mark.parametrize(
+    ("release", "keys", "flags"),
+    [(FIRST, ["pair"], []), (SECOND, ["pair", "robust"], ["--locate"])],
+    ids=RELEASES,
+)
+def test_a_half_finished_scan_goes_on(run, tmp_path, release, keys, flags):
+    scan = shutil.copytree(release / "scan", tmp_path / "scan")
     for path in (scan / "corpus").iterdir():  # git keeps no times
         os.utime(path, (1_700_000_000, 1_700_000_000))
     done = scan / "half" / "results" / "a.jsonl.jsonl"
     written = done.stat().st_mtime_ns
-    options = ("--key", RELEASE / "keys" / "pair.json", "--clean", "--workers", 1, "--json")
+    options = [f"--key={release / 'keys' / name}.json" for name in keys]
+    options += [*flags, "--clean", "--workers", 1, "--json"]
     status, out, _ = run("scan", scan / "corpus", scan / "half", *options)
 
-    assert status == 1  # each file has a broken row
+    assert status == 1  # there are broken rows
     assert done.stat().st_mtime_ns == written
     summary = json.loads((scan / "finished" / "summary.json").read_bytes())
     assert_kept(summary, json.loads(out))
     assert_kept(summary, json.loads((scan / "half" / "summary.json").read_bytes()))
-    for name in ("results/b.jsonl.jsonl", "clean/b.jsonl"):
-        recorded, now = (
-            json_lines((scan / out / name).read_text()) for out in ("finished", "half")
-        )
-        assert_kept(recorded, now)
-    [problem] = json_lines((scan / "half" / "problems" / "b.jsonl.jsonl").read_text())
-    assert (problem["source"], "JSON" in problem["reason"]) == ("b.jsonl:3", True)
+    for path in scan.glob("finished/*/*"):
+        recorded, now = path.read_text(), (scan / "half" / path.parent.name / path.name).read_text()
+        if path.parent.name == "clean":
+            assert now == recorded
+        elif path.parent.name == "results":
+            assert_kept(json_lines(recorded), json_lines(now))
+        else:
+            [before], [problem] = json_lines(recorded), json_lines(now)
+            assert (problem["source"], "JSON" in problem["reason"]) == (before["source"], True)
 
 
-def test_a_benchmark_reuses_its_samples(run, tmp_path):
+@pytest.mark.parametrize(
+    ("release", "preset", "arguments"),
+    [
+        (FIRST, "variety", ["--data", FIRST / "bench" / "data", "--side-count", 2]),
+        (SECOND, "compare", ["--repeat", SECOND / "bench" / "out" / "manifest.json"]),
+    ],
+    ids=RELEASES,
+)
+def test_a_benchmark_reuses_its_samples(run, tmp_path, release, preset, arguments):
     def samples(folder):
         return {path.name: path.read_bytes() for path in folder.glob("samples/*.jsonl")}
 
-    recorded = RELEASE / "bench" / "out"
+    recorded = release / "bench" / "out"
     out = shutil.copytree(recorded, tmp_path / "out")
-    options = ("--data", RELEASE / "bench" / "data")
-    assert run("bench", "variety", "--out", out, *options, "--side-count", 2)[0] == 0
+    assert run("bench", preset, "--out", out, *arguments)[0] == 0
     assert samples(out) == samples(recorded)
     before, now = (
-        json.loads((folder / "results" / "variety.json").read_bytes()) for folder in (recorded, out)
+        json.loads((folder / "results" / f"{preset}.json").read_bytes())
+        for folder in (recorded, out)
     )
     assert surface.fields(before) <= surface.fields(now)
-    assert all(row in now["blocks"][0]["rows"] for row in before["blocks"][0]["rows"])
+    table = next(block for block in now["blocks"] if block["title"] == before["blocks"][0]["title"])
+    assert_kept(before["blocks"][0]["rows"], table["rows"])
 
 
-@pytest.mark.parametrize("name", SURFACE["names"])
-def test_a_name_keeps_its_arguments_and_attributes(name):
-    recorded, (offers, requires) = SURFACE["names"][name], surface.of_name(name)
+@pytest.mark.parametrize(
+    ("name", "refused"),
+    [
+        ("plain", [False, False, True]),
+        ("auto", [False, False, True]),
+        ("every-setting", [False, False, False]),
+        ("exact", [True, True, False]),
+    ],
+)
+def test_sglang_takes_its_file_and_marks(sglang, word_key, name, refused):  # noqa: F811
+    algorithm = sglang.start((SECOND / "sglang" / f"{name}.yaml").read_text())
+    requests = [request(), request(**GREEDY), request(tag=3)]
+    assert [bool(algorithm.validate_request(one)) for one in requests] == refused
+    [ids] = serve(algorithm, [request() if refused[-1] else request(tag=3)])
+    assert dlmark.detect(ids, word_key).watermarked
+
+
+@in_each_release(lambda release: SURFACES[release]["names"])
+def test_a_name_keeps_its_arguments_and_attributes(release, case):
+    recorded, (offers, requires) = SURFACES[release]["names"][case], surface.of_name(case)
     assert not set(recorded["offers"]) - offers
     assert not requires - set(recorded.get("requires", requires))
 
@@ -130,29 +184,44 @@ def test_a_step_shows_what_it_did():
     assert draft.count("\0") >= 3
 
 
-@pytest.mark.parametrize("command", SURFACE["flags"])
-def test_a_command_keeps_its_flags_and_choices(command):
-    assert not set(SURFACE["flags"][command]) - surface.words_of_help(command)
+@in_each_release(lambda release: SURFACES[release]["flags"])
+def test_a_command_keeps_its_flags_and_choices(release, case):
+    assert not set(SURFACES[release]["flags"][case]) - surface.words_of_help(case)
 
 
-@pytest.mark.parametrize("case", SURFACE["printed"], ids=lambda case: case["arguments"][0])
-def test_a_command_keeps_its_json_fields(case):
+@in_each_release(lambda release: SURFACES[release]["printed"], lambda case: case["arguments"][0])
+def test_a_command_keeps_its_json_fields(release, case):
     assert not set(case["fields"]) - surface.fields_of_lines(surface.printed_by(*case["arguments"]))
 
 
+def assert_served_as_before(client, release, metrics_token):
+    for route in SURFACES[release]["routes"]:
+        status, media, now = surface.exchange(client, route["request"], BARE_TOKEN)
+        assert (status, media) == (route["status"], route["media"]), route["request"]
+        assert not set(route["fields"]) - now, route["request"]
+    assert client.get("/v1/public-key").text == (release / "service" / "public.pem").read_text()
+    metrics = client.get("/metrics", headers={"Authorization": f"Bearer {metrics_token}"}).text
+    assert not set(SURFACES[release]["metrics"]) - surface.metrics(metrics)
+
+
 def test_the_service_keeps_its_files_routes_and_fields(tmp_path):
-    key = shutil.copy(SERVICE / "key.json", tmp_path / "main.key")
-    shutil.copy(SERVICE / "tokens.txt", f"{key}.tokens")
-    shutil.copy(SERVICE / "signing.pem", f"{key}.signing")
+    key = shutil.copy(FIRST / "service" / "key.json", tmp_path / "main.key")
+    shutil.copy(FIRST / "service" / "tokens.txt", f"{key}.tokens")
+    shutil.copy(FIRST / "service" / "signing.pem", f"{key}.signing")
     with running(key, "--model", LLADA) as site:
-        client = site.http
-        for route in SURFACE["routes"]:
-            status, media, now = surface.exchange(
-                client, route["request"], "public-test-token-0001"
-            )
-            assert (status, media) == (route["status"], route["media"]), route["request"]["url"]
-            assert not set(route["fields"]) - now
-        assert client.get("/v1/public-key").text == (SERVICE / "public.pem").read_text()
-        second = {"Authorization": "Bearer public=test#token/0002"}
-        metrics = client.get("/metrics", headers=second).text
-        assert all(f"\n{name}{{" in metrics for name in SURFACE["metrics"])
+        assert_served_as_before(site.http, FIRST, "public=test#token/0002")
+
+
+def test_the_service_keeps_its_roles_and_its_folder_of_keys(tmp_path):
+    service = shutil.copytree(SECOND / "service", tmp_path / "service")
+    (keys := tmp_path / "keys").mkdir()
+    shutil.copy(service / "earlier.json", keys / "2026-01.key")
+    shutil.copy(service / "key.json", keys / "2026-02.key")
+    files = ("--tokens", service / "tokens.txt", "--signing-key", service / "signing.pem")
+    with running(keys, *files, "--model", LLADA, "--served-name", "tiny", "--ban-end") as site:
+        assert_served_as_before(site.http, SECOND, "public-test-token-prometheus")
+        text = (service / "content.txt").read_text()
+        now = site.post("/v1/detect", "public-test-token-moderation", text=text).json()
+    recorded = json.loads((service / "answer.json").read_bytes())
+    del recorded["receipt"]
+    assert_kept(recorded, now)

@@ -1,0 +1,3 @@
+key: main.key
+policy: auto
+request_tags: refuse

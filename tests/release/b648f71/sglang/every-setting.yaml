@@ -1,0 +1,9 @@
+key: main.key
+policy: steer
+target_p: 1e-8
+guard: false
+tag: 1
+request_tags: allow
+threshold: 0.9
+fdfo: true
+block_size: 4

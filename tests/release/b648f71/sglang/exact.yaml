@@ -1,0 +1,3 @@
+key: main.key
+policy: exact
+request_tags: require
