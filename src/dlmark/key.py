@@ -5,21 +5,25 @@ import json
 import secrets
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dlmark.core.files import write_private
+from dlmark.core.files import write_private, write_whole
 from dlmark.core.fingerprints import Identity, has_only_gained_markers
 from dlmark.core.hub import is_folder
 from dlmark.core.noise import Noise, derive
 from dlmark.core.settings import Value
+from dlmark.core.states import Change, History, State, changed
 from dlmark.core.vocabulary import Vocabulary
 from dlmark.errors import InputError, KeyFileError, ModelError, first_line
 from dlmark.schemes import find_scheme
 from dlmark.schemes.base import Scheme
 
 FORMAT, VERSION = "dlmark-key", 2  # the newest; a key is written in the format of its scheme
+# A release that knows no states would mark with a retired key, and vouch for a compromised one.
+_VERSION_WITH_STATES = 2
 _SECRET_BYTES = 32
 _MOST_FILE_BYTES = 65_536
 
@@ -36,6 +40,9 @@ class Key:
     _vocabulary: Vocabulary | None = field(default=None, repr=False, compare=False)
     revision: str | None = field(default=None, compare=False)  # the tokenizer's commit on the hub
     _identity: Identity | None = field(default=None, repr=False, compare=False)
+    history: History = field(default=(), compare=False)
+    _kept: Path | None = field(default=None, repr=False, compare=False)  # its tokenizer's copy
+    _fault: str | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def create(
@@ -81,7 +88,8 @@ class Key:
                     "Key.from_json or DLMARK_KEY"
                 ) from None
             raise KeyFileError(f"cannot read key file {path}: {first_line(error)}") from None
-        return cls.from_json(content, source=f"key file {path}")
+        key, kept = cls.from_json(content, source=f"key file {path}"), kept_tokenizer(path)
+        return replace(key, _kept=kept) if is_folder(kept) else key
 
     @classmethod
     def from_json(cls, content: str | bytes, *, source: str = "the key") -> "Key":
@@ -103,7 +111,11 @@ class Key:
             key = cls.create(
                 document["scheme"], secret=bytes.fromhex(document["secret"]), **document["settings"]
             )
-        except InputError as error:
+            states = document.get("states", ())
+            key = replace(
+                key, history=tuple(Change(State(state), since) for state, since in states)
+            )
+        except ValueError as error:
             raise KeyFileError(
                 f"{source} is whole, but needs a plug-in or a newer version: {error}"
             ) from None
@@ -120,6 +132,8 @@ class Key:
     def to_json(self) -> str:
         """The whole key, with its secret, for a secret store."""
         settings, version = asdict(self.settings), find_scheme(self.scheme).key_format
+        states = {"states": self.history} if self.history else {}
+        version = max(version, _VERSION_WITH_STATES) if states else version
         tokenizer: dict[str, Any] = {"name": self.tokenizer, "fingerprint": self.fingerprint}
         if self.revision:
             tokenizer["revision"] = self.revision
@@ -131,14 +145,57 @@ class Key:
             "scheme": self.scheme,
             "settings": settings,
             "tokenizer": tokenizer if self.fingerprint else None,
+            **states,
             "secret": self.secret.hex(),
-            "check": _check(self.secret, [version, self.scheme, settings, self.fingerprint]),
         }
+        document["check"] = _check(self.secret, _checked_fields(document))
         return json.dumps(document, indent=2) + "\n"
 
     def save(self, path: str | Path) -> None:
         """Write a new file that only its owner can read. An existing file is never replaced."""
         write_private(Path(path), self.to_json().encode())
+
+    def keep_tokenizer(self, path: str | Path) -> Path:
+        """Copy the tokenizer to a folder beside this key file, where `load` will find it."""
+        try:
+            vocabulary = self.vocabulary
+        except ModelError:
+            if self._kept is None:
+                raise
+            vocabulary = replace(self, _kept=None, _fault=None).vocabulary  # mend a damaged copy
+        if vocabulary is None:
+            raise ModelError("this key has no tokenizer and works on token ids alone")
+        write_whole(
+            (kept := kept_tokenizer(path)) / "tokenizer.json", vocabulary.tokenizer.to_str()
+        )
+        return kept
+
+    def with_state(self, state: str, *, since: str | date | None = None) -> "Key":
+        """This key, now `detecting`, `marking` or `retired`; or `compromised` since a day."""
+        return replace(self, history=changed(self.history, state, since))
+
+    @property
+    def state(self) -> State | None:
+        return self.history[-1].state if self.history else None
+
+    @property
+    def may_mark(self) -> bool:
+        return self.state in (None, State.MARKING)
+
+    @property
+    def compromised_since(self) -> str | None:
+        return self.history[-1].since if self.state is State.COMPROMISED else None
+
+    @property
+    def technique(self) -> dict[str, str]:
+        """As a receipt names it."""
+        return {"kind": "watermark", "scheme": self.scheme}
+
+    def check_may_mark(self) -> None:
+        if not self.may_mark:
+            raise InputError(
+                f"key {self.id} is {self.state}, so it does not mark; see dlmark key mark"
+            )
 
     def with_tokenizer(self, tokenizer: Any, *, revision: str | None = None) -> "Key":
         """This key, with its tokenizer taken from somewhere else. It must be the same tokenizer,
@@ -156,7 +213,21 @@ class Key:
                 f"wrong tokenizer: the one of {vocabulary.name!r} is not the one that the key was "
                 f"made with, which came from {self.tokenizer!r}; {difference}"
             )
-        return self if vocabulary is self._vocabulary else replace(self, _vocabulary=vocabulary)
+        if vocabulary is self._vocabulary:
+            return self
+        return replace(self, _vocabulary=vocabulary, _fault=None)
+
+    def loaded(self) -> "Key":
+        """This key with its tokenizer or its `fault` in hand, so that no copy looks again."""
+        if self.fault:
+            return replace(self, _fault=self.fault)
+        return replace(self, _vocabulary=self.vocabulary)
+
+    def reads_like(self, other: "Key") -> bool:
+        """Whether both are for one tokenizer, as far as can be told without loading it."""
+        if self._identity and other._identity:
+            return self._identity[:2] == other._identity[:2]
+        return self.fingerprint == other.fingerprint
 
     def revision_of(self, name: Any) -> str | None:
         """The revision that the key remembers, if this is the hub name that it was made for."""
@@ -167,9 +238,10 @@ class Key:
         if (identity := self._identity) is None:  # a key of release 0.1.0 has only the fingerprint
             if self._has_fingerprint(vocabulary):
                 return None
-            with suppress(ModelError):
-                original = self._vocabulary or Vocabulary.of(self.tokenizer)
-                identity = original.identity if self._has_fingerprint(original) else None
+            if not self._fault:
+                with suppress(ModelError):
+                    original = self._vocabulary or Vocabulary.of(self._kept or self.tokenizer)
+                    identity = original.identity if self._has_fingerprint(original) else None
         if identity and identity.file and identity.file == vocabulary.file:
             return None
         if identity is None or identity.words != vocabulary.identity.words:
@@ -192,9 +264,20 @@ class Key:
     def vocabulary(self) -> Vocabulary | None:
         if self._vocabulary is not None or self.fingerprint is None:
             return self._vocabulary
-        if not self.tokenizer:
+        if self._fault:
+            raise ModelError(self._fault)
+        if not (source := self._kept or self.tokenizer):
             raise ModelError("the key's tokenizer has no name; supply it with key.with_tokenizer()")
-        return self.with_tokenizer(self.tokenizer).vocabulary
+        return self.with_tokenizer(source).vocabulary
+
+    @cached_property
+    def fault(self) -> str | None:
+        """Why the key cannot be tried, if its tokenizer is not to be had."""
+        try:
+            _ = self.vocabulary
+        except ModelError as error:
+            return str(error)
+        return None
 
     @cached_property
     def engine(self) -> Scheme:
@@ -207,8 +290,20 @@ class Key:
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
 
-def _check(secret: bytes, values: object) -> str:
+def kept_tokenizer(path: str | Path) -> Path:
+    """The folder in which the tokenizer of this key file is kept, if it is."""
+    return Path(f"{path}.tokenizer").absolute()
+
+
+def _checked_fields(document: dict[str, Any]) -> list[Any]:
     # The tokenizer's name and revision are left out, so that they can follow a move.
+    tokenizer = document["tokenizer"]
+    fingerprint = None if tokenizer is None else tokenizer["fingerprint"]
+    states = [document["states"]] if "states" in document else []
+    return [document["version"], document["scheme"], document["settings"], fingerprint, *states]
+
+
+def _check(secret: bytes, values: object) -> str:
     checked = json.dumps(values, sort_keys=True, separators=(",", ":"))
     return hmac.digest(derive(secret, "check"), checked.encode(), "sha256")[:16].hex()
 
@@ -222,9 +317,7 @@ def _is_whole(document: dict[str, Any]) -> bool:
     """Judged by the settings as they are stored, whatever the scheme has gained since."""
     try:
         secret, tokenizer = bytes.fromhex(document["secret"]), document["tokenizer"]
-        fingerprint = None if tokenizer is None else tokenizer["fingerprint"]
-        checked = [document["version"], document["scheme"], document["settings"], fingerprint]
-        if document["check"] != _check(secret, checked):
+        if document["check"] != _check(secret, _checked_fields(document)):
             return False
         if tokenizer is None:
             return True

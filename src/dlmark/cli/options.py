@@ -3,13 +3,14 @@
 import argparse
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dlmark import keyring
 from dlmark.cli.flags import add_settings, settings_from
+from dlmark.cli.terminal import complain
 from dlmark.core.loading import Loading
 from dlmark.detection.detector import DEFAULT_FPR
-from dlmark.errors import InputError, KeyFileError, require_extra
+from dlmark.errors import InputError, require_extra
 from dlmark.key import Key
 
 if TYPE_CHECKING:
@@ -42,34 +43,27 @@ def add_detection(parser: argparse.ArgumentParser) -> None:
 
 
 def read_keys(paths: Sequence[str] | None) -> dict[str, Key]:
-    """Each under the name of its source. Of a folder's keys, the last by name comes first."""
-    if not paths:
-        if not (content := os.environ.get(KEY_VARIABLE)):
-            raise InputError(f"name a key file with --key, or put the key's JSON in {KEY_VARIABLE}")
-        return {KEY_VARIABLE: Key.from_json(content, source=KEY_VARIABLE)}
-    files: list[str] = []
-    for path in paths:
-        if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name too long)
-            files.append(path)
-        elif inside := sorted(map(str, Path(path).glob("[!.]*.key")), reverse=True):
-            files += inside
-        else:
-            raise KeyFileError(f"the folder {path} holds no file named *.key")
-    return {file: Key.load(file) for file in files}
+    """Each under the name of its source."""
+    if paths:
+        return keyring.read_keys(*paths)
+    if not (content := os.environ.get(KEY_VARIABLE)):
+        raise InputError(f"name a key file with --key, or put the key's JSON in {KEY_VARIABLE}")
+    return {KEY_VARIABLE: Key.from_json(content, source=KEY_VARIABLE)}
 
 
-def marking_key(path: str | None) -> Key:
-    return next(iter(read_keys([path] if path else None).values()))
+def marking_key(path: str | None, model: str | None = None, revision: str | None = None) -> Key:
+    """Of a folder's keys, the one that marks for this model, or else for any."""
+    keys = read_keys([path] if path else None).values()
+    return keyring.marking_key(keys, model if len(keys) > 1 else None, revision=revision)
 
 
 def named_keys(options: argparse.Namespace) -> dict[str, Key]:
-    # Naming the tokenizer loads and checks it now, before any input is read.
-    return {
-        name: key.with_tokenizer(tokenizer)
-        if (tokenizer := options.tokenizer or key.tokenizer)
-        else key
-        for name, key in read_keys(options.key).items()
-    }
+    """The tokenizers are loaded and checked now, before any input is read."""
+    keys = keyring.with_tokenizers(read_keys(options.key), options.tokenizer or None)
+    for name, key in keys.items():
+        if key.fault:
+            complain(f"warning: key {key.id} ({name}) is not tried: {key.fault}")
+    return keys
 
 
 def load_keys(options: argparse.Namespace) -> list[Key]:

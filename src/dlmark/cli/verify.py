@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         type=Path,
         required=True,
-        help="get it from the operator, not with the receipt",
+        action="append",
+        help="one or several; get them from the operator, not with the receipt",
     )
     add("--json", action="store_true", help="print the signed fields")
 
@@ -32,9 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from dlmark import receipts
 
-    saved, content, pem = map(_read, (options.receipt, options.content, options.public_key))
+    saved, content = map(_read, (options.receipt, options.content))
+    public_keys = [
+        key
+        for path in options.public_key
+        for key in receipts.load_public_keys(decode(_read(path)).encode(), f"--public-key {path}")
+    ]
     try:
-        signed = receipts.verify(saved, content, receipts.load_public_key(decode(pem).encode()))
+        signed = receipts.verify(saved, content, public_keys)
     except receipts.ReceiptError as error:
         secret = secret_files.kind_of_file(content[: secret_files.HEAD_BYTES], options.content.name)
         complain(f"NOT valid: {error}" + (f"; the content looks like {secret}" if secret else ""))
@@ -56,13 +62,20 @@ def _describe(receipt: dict[str, Any], content: Path) -> None:
         print(one_line(f"Not read: {', '.join(unread)}."))
     if encoding := receipt.get("guessed_encoding"):
         print(one_line(f"The file was read as {encoding}, which was a guess."))
+    if technique := receipt.get("technique"):
+        print(one_line(f"Technique: {technique['kind']}, scheme {technique['scheme']}."))
+    if untried := receipt.get("keys_not_tried"):
+        print(one_line(f"Keys not tried: {', '.join(untried)}."))
+    signer = f" with signing key {receipt['signing_key']}" if "signing_key" in receipt else ""
     print(
         one_line(
-            f"Signed {receipt['time']} by {receipt['detector']}, at a false-positive rate of "
-            f"{receipt['fpr']:g}."
+            f"Signed {receipt['time']} by {receipt['detector']}{signer}, at a false-positive "
+            f"rate of {receipt['fpr']:g}."
         )
     )
     print(one_line(receipt["meaning"]))
+    if (caveat := receipt.get("caveat")) and caveat not in receipt["meaning"]:
+        print(one_line(caveat))
 
 
 def _place(receipt: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """Writing files safely."""
 
 import os
+import stat
 from pathlib import Path
 
 from dlmark.errors import KeyFileError, first_line
@@ -22,6 +23,23 @@ def write_private(path: Path, content: bytes) -> None:
     except OSError as error:
         path.unlink()  # half a key would block the next try
         raise KeyFileError(f"cannot write {path}: {first_line(error)}") from None
+
+
+def replace_private(path: Path, content: bytes) -> None:
+    """Swap a secret file in one step. Its mode and owner stay, and so does a link to it."""
+    target = path.resolve()
+    if not stat.S_ISREG((status := target.stat()).st_mode):
+        raise KeyFileError(f"cannot change {path}: it is not a plain file")
+    partial = target.with_name(f".{target.name}.{os.getpid()}")
+    write_private(partial, content)
+    try:
+        if hasattr(os, "chown"):  # or a service could not read what root has changed
+            os.chown(partial, status.st_uid, status.st_gid)
+        partial.chmod(stat.S_IMODE(status.st_mode))
+        partial.replace(target)
+    except OSError as error:
+        partial.unlink()
+        raise KeyFileError(f"cannot change {path}: {first_line(error)}") from None
 
 
 def write_whole(path: Path, text: str) -> None:

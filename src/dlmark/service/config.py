@@ -22,6 +22,11 @@ class Limits:
 
 @dataclass(frozen=True)
 class Config:
-    keys: list[Key]
+    keys: list[Key]  # the one that marks comes first
     fpr: float = DEFAULT_FPR
     limits: Limits = Limits()
+
+    @property
+    def tried(self) -> list[Key]:
+        """The keys whose tokenizers are at hand."""
+        return [key for key in self.keys if not key.fault]
