@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from functools import cache
 from itertools import product
 
@@ -18,6 +19,7 @@ from dlmark.core.settings import declared
 from dlmark.decoding.decoder import Decoder
 from dlmark.decoding.denoiser import Row
 from dlmark.decoding.orders import ORDERS
+from dlmark.errors import ModelWarning
 from dlmark.generation.outputs import start_sequence
 from dlmark.marking.mark import Marking
 from dlmark.models.families import NAMED
@@ -26,14 +28,15 @@ FOLDERS = {
     "sdar": "sdar-tiny",
     "fast-dllm-v2": "fast-dllm-v2-tiny",
     "llada2": "llada2-tiny",
+    "nemotron": "nemotron-tiny",
     "bd3lm": "dllm-qwen3-tiny",
     "mdlm": "dllm-qwen3-tiny",
     "llada-moe": "llada-moe-tiny",
     "modernbert": "dllm-modernbert-tiny",
 }
 EVERY = pytest.mark.parametrize("family", FOLDERS)
-IN_BLOCKS = pytest.mark.parametrize("family", list(FOLDERS)[:4])
-IN_FULL = pytest.mark.parametrize("family", list(FOLDERS)[4:])
+IN_BLOCKS = pytest.mark.parametrize("family", list(FOLDERS)[:5])
+IN_FULL = pytest.mark.parametrize("family", list(FOLDERS)[5:])
 
 
 def load_anew(family, **options):
@@ -210,6 +213,13 @@ def test_what_blocks_rule_out_is_refused(family, settings, message):
         ("mdlm", {"model_type": "editflow-qwen3"}, "Edit Flow"),
         ("mdlm", {}, "--family mdlm or --family bd3lm"),
         ("llada2", {"use_bias": True}, "use_bias"),
+        ("llada2", {"score_function": "softmax"}, "score_function"),
+        ("llada2", {"rotary_dim": 8}, "rotary_dim"),
+        ("llada2", {"expert_capacity": 4}, "is LLaDA2.2"),
+        ("llada2", {"split_token_id": 103}, "is LLaDA2.2"),
+        ("nemotron", {"model_type": "nemotron_labs_diffusion_vlm"}, "for images"),
+        ("nemotron", {"dlm_paradigm": "autoregressive"}, "dlm_paradigm"),
+        ("nemotron", {"sliding_window": 8}, "sliding_window"),
         ("llada-moe", {"clip_qkv": 8}, "clip_qkv"),
         ("llada-moe", {"shared_expert_intermediate_size": 8}, "shared_expert"),
         ("llada-moe", {"qk_layernorm": None}, "qk_layernorm"),
@@ -222,6 +232,51 @@ def test_what_cannot_be_matched_is_refused_by_name(tmp_path, family, change, mes
         load_model(folder, trust_remote_code=True)
 
 
+def test_llada_2_2_is_refused_by_its_name_alone(tmp_path):
+    with pytest.raises(ModelError, match=r"is LLaDA2\.2"):
+        load_model(shutil.copytree(REFERENCE / FOLDERS["llada2"], tmp_path / "LLaDA2.2-mini"))
+
+
+@pytest.mark.parametrize("name", sorted(one.parent.name for one in REFERENCE.glob("*/config.json")))
+def test_a_setting_that_is_not_known_is_named_and_no_other(name, tmp_path):
+    folder = shutil.copytree(REFERENCE / name, tmp_path / f"{name}-mdlm")
+    edit_json(folder / "config.json", logit_scale=2, unset=None, auto_map={})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        load_model(folder, tuning="chat")
+    [message] = [str(one.message) for one in caught if one.category is ModelWarning]
+    assert "logit_scale, which" in message
+    assert "sets logit_scale" in message or "modernbert" in name  # which has older names too
+
+
+def test_wrapping_in_bfloat16_keeps_what_loading_keeps():
+    def tensors(model):
+        return dict([*model.module.named_parameters(), *model.module.named_buffers()])
+
+    model = load_anew("llada2")
+    wrapped = tensors(load_model(model.module, tokenizer=model.tokenizer, dtype="bfloat16"))
+    loaded = tensors(load_anew("llada2", dtype="bfloat16"))
+    assert wrapped["model.rotary_emb.inv_freq"].dtype == torch.float32
+    for name, tensor in loaded.items():
+        torch.testing.assert_close(wrapped[name], tensor, rtol=0, atol=0)
+
+
+def test_attention_gets_one_mask_for_all_layers_and_never_with_grouped_heads(monkeypatch):
+    attend, calls = torch.nn.functional.scaled_dot_product_attention, []
+
+    def spy(query, key, value, mask, **options):
+        calls.append((mask, options["enable_gqa"]))
+        return attend(query, key, value, mask, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    written(load("sdar"), [([7] * 10, {"length": 2, "remasking": "random", "ban_end": True})])
+    assert [(mask is None, grouped) for mask, grouped in calls] == [
+        *[(False, False)] * 2,
+        *[(True, True)] * 2,
+    ]
+    assert calls[0][0] is calls[1][0]
+
+
 def test_a_family_is_known_by_its_other_signs(tmp_path):
     folder = shutil.copytree(REFERENCE / FOLDERS["mdlm"], tmp_path / "copy")
     (folder / "README.md").write_text("---\nlicense: mit\n---\n# Qwen3-0.6B-diffusion-bd3lm-v0.1\n")
@@ -231,7 +286,7 @@ def test_a_family_is_known_by_its_other_signs(tmp_path):
     assert type(load_model(folder)) is NAMED["sdar"]
 
 
-@pytest.mark.parametrize("family", ["llada2", "llada-moe", "bd3lm"])
+@pytest.mark.parametrize("family", ["llada2", "llada-moe", "bd3lm", "nemotron"])
 def test_a_saved_module_comes_back_as_its_family(family, tmp_path):
     model, prompts = load(family), [([7, 8, 9], {"length": 4, "temperature": 0})]
     model.module.save_pretrained(tmp_path)

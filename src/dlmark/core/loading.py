@@ -24,6 +24,7 @@ class Loading(Settings):
             "dream",
             "sdar",
             "fast-dllm-v2",
+            "nemotron",
             "mdlm",
             "bd3lm",
             "left-to-right",

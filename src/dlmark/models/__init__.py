@@ -14,6 +14,7 @@ from dlmark.models import adapters, families
 from dlmark.models.base import Model
 from dlmark.models.causal import CausalLM
 from dlmark.models.chat import titles_of
+from dlmark.models.configs import NOTE, settings_of, warn_of_unknown
 from dlmark.models.converted import Converted
 from dlmark.models.masked import MaskedLM
 from dlmark.models.packed import ATTENTION
@@ -111,6 +112,9 @@ def _load(
         vocabulary = Vocabulary.of(tokenizer)
     loader = None if own_code else family if reader in (None, CausalLM) else reader
     module = _load_weights(base, config, loader, dtype=precision or "auto", device_map=device_map)
+    if "auto_map" in config and loader and not issubclass(loader, Converted):
+        converted = config.keys() - vars(module.config).keys()  # by transformers, from older names
+        warn_of_unknown(name, config, settings_of(type(module.config)) | converted)
     if base != repo:
         adapters.attach(repo, module, loader or Model)
 
@@ -125,7 +129,7 @@ def _load(
     model = _model(name, config, family, module, tokenizer, vocabulary, titles, loading)
     model.generation_ends = generation.get("eos_token_id", model.generation_ends)
     if isinstance(model, Converted) and not own_code:  # for whoever wraps or saves the module
-        setattr(module.config, families.NOTE, families.name_of(type(model)))
+        setattr(module.config, NOTE, families.name_of(type(model)))
     return model
 
 
@@ -181,12 +185,22 @@ def _wrap(module: Any, tokenizer: Any, device: Any, dtype: Any, loading: Loading
         raise ModelError("a revision is for a hub name, and not for a loaded model")
     name = module.config.name_or_path or type(inside).__name__
     config = {**module.config.to_dict(), "architectures": [type(inside).__name__]}
-    if device is not None or dtype is not None:
-        module = module.to(device=device and _device(device), dtype=_dtype(dtype))
+    if dtype is not None:
+        _cast(inside, module, _dtype(dtype))
+    if device is not None:
+        module = module.to(_device(device))
     titles, own_code = titles_of(name), _is_own_code(inside)
     family = families.family_of(name, config, titles, loading.family, own_code=own_code)
     vocabulary = Vocabulary.of(tokenizer)
     return _model(name, config, family, module, tokenizer, vocabulary, titles, loading)
+
+
+def _cast(inside: Any, module: Any, dtype: torch.dtype | None) -> None:
+    """As loading in that dtype would: rotary frequencies, for one, keep their precision."""
+    precise = ("inv_freq", *(getattr(inside, "_keep_in_fp32_modules_strict", None) or ()))
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        if tensor.is_floating_point() and not any(part in name for part in precise):
+            tensor.data = tensor.data.to(dtype)
 
 
 def _model(

@@ -5,7 +5,7 @@ A finished block never sees a later one, so keeping its keys and values changes 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Unpack
+from typing import ClassVar, NamedTuple, Unpack
 
 import numpy as np
 import torch
@@ -38,6 +38,20 @@ class Grid:
         return (np.arange(width) - self.origin) // self.size
 
 
+class View(NamedTuple):
+    """What the model reads for a row."""
+
+    ids: Ints  # up to the end of the last block that matters
+    wanted: Ints  # the columns that predict the row's
+    blocks: Ints  # each column's block
+
+    def start(self, column: int) -> int:
+        """Of that column's block."""
+        if column >= len(self.ids):
+            return len(self.ids)
+        return int(self.blocks.searchsorted(self.blocks[column]))
+
+
 class BlockCausal(Converted):
     fills_gaps = False
     fills_last_block: ClassVar[bool] = True  # with masks, where the output ends inside it
@@ -55,6 +69,13 @@ class BlockCausal(Converted):
         if (settings.block_length or 0) > _LONGEST_BLOCK:
             raise InputError(f"block_length may be at most {_LONGEST_BLOCK} for {self.name!r}")
         return settings
+
+    def view(self, row: Row, grid: Grid) -> View:
+        wanted = (row.wanted - self.shifted).clip(min=0)
+        stop = grid.stop(int(wanted.max()))
+        missing = max(0, stop - len(row.ids)) * self.fills_last_block
+        ids = np.append(row.ids[:stop], np.full(missing, self.special.mask))
+        return View(ids, wanted, grid.numbers(len(ids)))
 
     def denoiser(self) -> Denoiser:
         return _Blocks(self)
@@ -75,30 +96,25 @@ class _Blocks(Denoiser):
     def release(self, lane: int) -> None:
         self._caches.pop(lane, None)
 
-    def _view(self, row: Row) -> tuple[Grid, Ints, Ints]:
-        """The ids up to the end of the last block that matters, and the columns to read."""
-        model = self._model
-        grid = model.grid(row.prompt_length, row.block_length or self._usual_size)
-        wanted = (row.wanted - model.shifted).clip(min=0)
-        stop = grid.stop(int(wanted.max()))
-        missing = max(0, stop - len(row.ids)) * model.fills_last_block
-        return grid, np.append(row.ids[:stop], np.full(missing, model.special.mask)), wanted
+    def _grid(self, row: Row) -> Grid:
+        return self._model.grid(row.prompt_length, row.block_length or self._usual_size)
 
     def _read(self, row: Row) -> Reading:
-        grid, ids, wanted = self._view(row)
-        cache, first = None, 0
+        grid, cache, first = self._grid(row), None, 0
+        view = self._model.view(row, grid)
         if row.block is not None:
             cache = self._caches.setdefault(row.lane, LaneCache(len(row.ids) + grid.size))
-            first = min(cache.final, grid.start(int(wanted.min())))
-            cache.final = min(grid.start(row.block.start), len(ids))
-        return Reading(cache, ids, range(first, len(ids)), wanted, blocks=grid.numbers(len(ids)))
+            first = min(cache.final, view.start(int(view.wanted.min())))
+            cache.final = view.start(row.block.start)
+        fresh = range(first, len(view.ids))
+        return Reading(cache, view.ids, fresh, view.wanted, blocks=view.blocks)
 
     def _uncached_logits(self, row: Row) -> Tensor:
         """For a model that its owner loaded, with another implementation of attention."""
-        module, (grid, ids, wanted) = self._model.module, self._view(row)
+        module, (ids, wanted, numbers) = self._model.module, self._model.view(row, self._grid(row))
         places = np.stack([np.zeros_like(wanted), wanted], 1)
         ids_on, blocks, places_on = (
-            torch.from_numpy(one).to(module.device) for one in (ids, grid.numbers(len(ids)), places)
+            torch.from_numpy(one).to(module.device) for one in (ids, numbers, places)
         )
         bias = torch.zeros((1, 1, len(ids), len(ids)), dtype=module.dtype, device=module.device)
         bias.masked_fill_(blocks[:, None] < blocks, torch.finfo(module.dtype).min)

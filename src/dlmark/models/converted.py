@@ -9,17 +9,21 @@ from dlmark.decoding.denoiser import Denoiser
 from dlmark.errors import ModelError
 from dlmark.models.attention import FullAttention
 from dlmark.models.base import Model
+from dlmark.models.configs import ABOUT_THE_CODE, require, settings_of, warn_of_unknown
 from dlmark.models.packed import ATTENTION
 from dlmark.models.remote import Unpadded
 
 # All their mixing of positions goes through the attention function, which is what we replace.
-ARCHITECTURES = ("llama", "qwen2", "qwen3", "qwen3_moe", "dlmark_llada2")
-_ABOUT_THE_CODE = ("model_type", "architectures", "auto_map", "attn_implementation")
+ARCHITECTURES = ("llama", "qwen2", "qwen3", "qwen3_moe", "ministral3", "dlmark_llada2")
 
 
 class Converted(Model):
     kinds: ClassVar[Mapping[str, str]] = {}  # upstream's model types, with transformers' for each
     shifted: ClassVar[bool] = False  # a token is predicted at the column before it
+    # Upstream's settings beyond transformers': those that are matched at one value alone, and those
+    # that we read, or that do not change the logits.
+    fixed_settings: ClassVar[Mapping[str, Any]] = {}
+    own_settings: ClassVar[tuple[str, ...]] = ()
 
     has_cache = True
     may_run_own_code = False
@@ -31,12 +35,15 @@ class Converted(Model):
 
     @classmethod
     def load(cls, name: str, config: dict[str, Any], **options: Any) -> Any:
-        require(name, config, use_sliding_window=False)
+        fixed = {"use_sliding_window": False, **cls.fixed_settings}
+        require(name, config, **fixed)
         kind = config.get("model_type")
         if kind not in ARCHITECTURES and not cls.recognises(config):
             raise ModelError(f"model {name!r} is a {kind}, which cannot be run as {cls.__name__}")
         fields = config if kind in ARCHITECTURES else cls.translate(name, config)
         config_class, model_class = cls.classes(fields["model_type"])
+        passed_on = settings_of(config_class) & fields.keys()
+        warn_of_unknown(name, config, {*passed_on, *fixed, *cls.own_settings})
         return model_class.from_pretrained(
             name,
             config=config_class(**_for_transformers(fields)),
@@ -69,17 +76,8 @@ class Converted(Model):
         return FullAttention(self.module, shifted=self.shifted, cached=self.cached)
 
 
-def require(name: str, config: dict[str, Any], **values: Any) -> None:
-    """With other values, upstream's code computes something that transformers' does not."""
-    for setting, value in values.items():
-        if (config.get(setting, value) or None) != (value or None):
-            raise ModelError(
-                f"model {name!r} is a variant that dlmark cannot match: {setting} is not {value}"
-            )
-
-
 def _for_transformers(config: dict[str, Any]) -> dict[str, Any]:
-    fields = {key: value for key, value in config.items() if key not in _ABOUT_THE_CODE}
+    fields = {key: value for key, value in config.items() if key not in ABOUT_THE_CODE}
     scaling = fields.pop("rope_scaling", None) or {}
     if "rope_theta" in fields:
         kind = scaling.get("rope_type", scaling.get("type", "default"))

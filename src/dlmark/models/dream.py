@@ -11,6 +11,7 @@ class Dream(Converted):
     kinds: ClassVar = {"Dream": "qwen2"}
     shifted = True
     may_run_own_code = True
+    fixed_settings: ClassVar = {"use_mrope": False}
 
     @property
     def defaults(self) -> Sampling:

@@ -16,6 +16,7 @@ from dlmark.models import probes
 from dlmark.models.base import Model
 from dlmark.models.blocks import BlockCausal
 from dlmark.models.causal import CausalLM
+from dlmark.models.configs import NOTE, refuse_llada_2_2
 from dlmark.models.converted import ARCHITECTURES, Converted
 from dlmark.models.dllm import BD3LM, MDLM
 from dlmark.models.dream import Dream
@@ -25,6 +26,7 @@ from dlmark.models.llada2 import LLaDA2
 from dlmark.models.llada_moe import LLaDAMoE
 from dlmark.models.masked import MaskedLM
 from dlmark.models.modernbert import ModernBert
+from dlmark.models.nemotron import Nemotron
 from dlmark.models.remote import UncachedCausalLM, Unpadded
 from dlmark.models.sdar import SDAR
 
@@ -36,19 +38,19 @@ NAMED: dict[str, type[Model]] = {
     "dream": Dream,
     "sdar": SDAR,
     "fast-dllm-v2": FastDLLM,
+    "nemotron": Nemotron,
     "mdlm": MDLM,
     "bd3lm": BD3LM,
     "left-to-right": CausalLM,
 }
 # The first that recognises a config can load it.
 FAMILIES: list[type[Model]] = [ModernBert, MaskedLM, *NAMED.values()]
-NOTE = "dlmark_family"  # a field of the config, since a converted model has its architecture's type
 
 _REFUSED = {
     "sdar_moe": "SDAR's mixture of experts, which dlmark has not been matched to",
     "editflow": "an Edit Flow, which inserts and deletes tokens and has no masks",
     "diffusion_gemma": "DiffusionGemma, without masks; use dlmark.integrations.diffusion_gemma",
-    "nemotron_labs_diffusion": "Nemotron's diffusion model, which dlmark has not been matched to",
+    "nemotron_labs_diffusion_": "a Nemotron for images, which dlmark has not been matched to",
 }
 
 
@@ -57,6 +59,7 @@ def reader_of(name: str, config: dict[str, Any]) -> type[Model] | None:
     for kind, what in _REFUSED.items():
         if str(config.get("model_type")).startswith(kind):
             raise ModelError(f"model {name!r} is {what}")
+    refuse_llada_2_2(name, config)
     noted = _noted(name, config)
     if noted and config.get("model_type") in ARCHITECTURES:
         return LLaDA2 if config["model_type"] in LLaDA2.kinds.values() else noted
@@ -79,6 +82,8 @@ def family_of(
                 f"{name_of(family)}{_hint(config, own_code)}"
             )
         return family
+    if reader is LLaDA2:
+        refuse_llada_2_2(name, config, titles)
     if reader is MDLM:
         return _mdlm_or_bd3lm(name, titles)
     if own_code and reader in (None, CausalLM):

@@ -15,6 +15,7 @@ class FastDLLM(BlockCausal):
     kinds: ClassVar = {"Fast_dLLM_Qwen": "qwen2"}
     mask_token = "|<MASK>|"
     shifted = True
+    own_settings = ("bd_size",)
 
     @property
     def defaults(self) -> Sampling:

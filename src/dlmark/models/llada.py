@@ -3,7 +3,7 @@
 from typing import Any
 
 from dlmark.decoding.settings import Sampling
-from dlmark.models.converted import Converted, require
+from dlmark.models.converted import Converted
 
 _END_OF_TURN = "<|eot_id|>"
 _BLOCK_NAMES = {
@@ -38,12 +38,24 @@ _AS_LLAMA = {
     "include_bias": False,
     "include_qkv_bias": False,
     "block_group_size": 1,
+    "layer_norm_with_affine": True,
+    "bias_for_layer_norm": False,
+    "multi_query_attention": False,
+    "clip_qkv": None,
 }
 
 
 class LLaDA(Converted):
     key_mapping = _KEY_MAPPING
     may_run_own_code = True
+    fixed_settings = _AS_LLAMA
+    own_settings = (
+        *("d_model", "embedding_size", "mlp_hidden_size", "mlp_ratio", "n_layers", "n_heads"),
+        *("n_kv_heads", "max_sequence_length", "rope_theta", "weight_tying"),
+        *("alibi_bias_max", "attention_layer_norm_with_affine", "rope_full_precision"),
+        *("attention_dropout", "embedding_dropout", "residual_dropout", "flash_attention"),
+        *("init_cutoff_factor", "init_device", "init_fn", "init_std", "precision"),
+    )
 
     @classmethod
     def recognises(cls, config: dict[str, Any]) -> bool:
@@ -51,7 +63,6 @@ class LLaDA(Converted):
 
     @classmethod
     def translate(cls, name: str, config: dict[str, Any]) -> dict[str, Any]:
-        require(name, config, **_AS_LLAMA)
         return {
             "model_type": "llama",
             "vocab_size": config.get("embedding_size") or config["vocab_size"],
@@ -67,6 +78,7 @@ class LLaDA(Converted):
             "tie_word_embeddings": config["weight_tying"],
             "bos_token_id": None,
             **{token: config[token] for token in ("eos_token_id", "pad_token_id", "mask_token_id")},
+            **{key: config[key] for key in ("quantization_config",) if key in config},
         }
 
     @property

@@ -12,7 +12,7 @@ from transformers.core_model_loading import Concatenate, ConversionOps, WeightCo
 
 from dlmark.decoding.settings import Sampling
 from dlmark.models.blocks import BlockCausal
-from dlmark.models.converted import require
+from dlmark.models.configs import require
 
 _KIND = "dlmark_llada2"  # transformers finds the conversions of weights by a model's type
 _FUSED, _PARTS = "query_key_value", ("q_proj", "k_proj", "v_proj")
@@ -38,6 +38,17 @@ class LLaDA2(BlockCausal):
         r"\.attention\.key_layernorm\.": ".self_attn.k_norm.",
         r"\.gate\.expert_bias": ".gate.e_score_correction_bias",
     }
+    fixed_settings: ClassVar = {
+        "score_function": "sigmoid",
+        "moe_router_enable_expert_bias": True,
+        "norm_head": False,
+        "use_rmsnorm": True,
+    }
+    own_settings = (
+        *("num_experts", "num_shared_experts", "use_bias", "use_qkv_bias", "rotary_dim"),
+        *("sliding_window", "max_window_layers", "embedding_dropout", "output_dropout"),
+        *("output_router_logits", "router_dtype"),
+    )
 
     @classmethod
     def load(cls, name: str, config: dict[str, Any], **options: Any) -> Any:
@@ -53,13 +64,14 @@ class LLaDA2(BlockCausal):
     @classmethod
     def translate(cls, name: str, config: dict[str, Any]) -> dict[str, Any]:
         config = _UPSTREAMS_DEFAULTS | config
-        require(name, config, use_bias=False)
+        head_dim = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+        rotary_dim = int(head_dim * config["partial_rotary_factor"])
+        require(name, config, use_bias=False, rotary_dim=rotary_dim)
         renamed = ("num_experts", "num_shared_experts", "sliding_window")
         return {
             **{key: value for key, value in config.items() if key not in renamed},
             "model_type": _KIND,
-            "head_dim": config.get("head_dim")
-            or config["hidden_size"] // config["num_attention_heads"],
+            "head_dim": head_dim,
             "attention_bias": config.get("use_qkv_bias", False),
             "n_routed_experts": config["num_experts"],
             "n_shared_experts": config["num_shared_experts"],

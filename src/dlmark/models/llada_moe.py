@@ -1,13 +1,26 @@
 """LLaDA-MoE, which is Qwen3-MoE without the causal mask."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from dlmark.decoding.settings import Sampling
-from dlmark.models.converted import Converted, require
+from dlmark.models.configs import require
+from dlmark.models.converted import Converted
 
 
 class LLaDAMoE(Converted):
     mask_token = "<|mask|>"
+    fixed_settings: ClassVar = {
+        "clip_qkv": None,
+        "partial_rotary_factor": 1,
+        "shared_expert_intermediate_size": None,
+        "moe_router_enable_expert_bias": False,
+        "moe_router_score_function": "softmax",
+        "routed_scaling_factor": 1,
+    }
+    own_settings = (
+        *("dense_intermediate_size", "expert_intermediate_size", "moe_layer_freq"),
+        "qk_layernorm",
+    )
 
     @classmethod
     def recognises(cls, config: dict[str, Any]) -> bool:
@@ -16,15 +29,7 @@ class LLaDAMoE(Converted):
 
     @classmethod
     def translate(cls, name: str, config: dict[str, Any]) -> dict[str, Any]:
-        require(
-            name,
-            {"qk_layernorm": None, **config},
-            qk_layernorm=True,
-            clip_qkv=None,
-            partial_rotary_factor=1,
-            shared_expert_intermediate_size=None,
-            moe_router_enable_expert_bias=False,
-        )
+        require(name, {"qk_layernorm": None, **config}, qk_layernorm=True)
         return {
             "rms_norm_eps": 1e-5,
             **config,

@@ -6,7 +6,6 @@ matrix products. Each attends to its own cache, in both directions or block by b
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +40,8 @@ class Reading:
     wanted: Ints  # columns, inside `fresh`
     reach: int = 0  # how far a sliding layer looks to each side
     blocks: Ints | None = None  # under block-causal attention, each column's block
+    # The columns that a kind of layer sees, and its mask on a device: made once for all its layers.
+    _sights: dict[Any, tuple[slice, Tensor | None]] = field(default_factory=dict)
 
     def attend(
         self, layer: Any, query: Tensor, fresh: Tensor, slides: bool, scale: float | None
@@ -52,26 +53,30 @@ class Reading:
                 self.cache.layers[layer] = fresh.new_empty(shape)
             stored = self.cache.layers[layer]
             stored[:, :, :, self.fresh.start : self.fresh.stop] = fresh
-        seen, mask = self._window if slides else (slice(len(self.ids)), self._block_mask)
-        key, value = stored[:, :, :, seen]
-        mask = None if mask is None else mask.to(query.device)
+        if (kind := (slides, query.device)) not in self._sights:
+            seen, allowed = self._window() if slides else (slice(len(self.ids)), self._by_blocks())
+            mask = None if allowed is None else torch.from_numpy(allowed).to(query.device)
+            self._sights[kind] = seen, mask
+        seen, mask = self._sights[kind]
+        stored, groups = stored[:, :, :, seen], query.shape[1] // stored.shape[2]
+        if mask is not None and groups > 1:
+            # CUDA's only kernel for a mask with grouped heads holds the whole score matrix.
+            stored, groups = stored.repeat_interleave(groups, 2), 1
         return torch.nn.functional.scaled_dot_product_attention(
-            query, key, value, mask, scale=scale, enable_gqa=query.shape[1] != key.shape[1]
+            query, stored[0], stored[1], mask, scale=scale, enable_gqa=groups > 1
         )
 
-    @cached_property
-    def _block_mask(self) -> Tensor | None:
+    def _by_blocks(self) -> Any:
         blocks = self.blocks
         if blocks is None or blocks[self.fresh.start] == blocks[-1]:
             return None
-        return torch.from_numpy(blocks[self.fresh.start :, None] >= blocks)
+        return blocks[self.fresh.start :, None] >= blocks
 
-    @cached_property
-    def _window(self) -> tuple[slice, Tensor]:
+    def _window(self) -> tuple[slice, Any]:
         first = max(0, self.fresh.start - self.reach)
         last = min(len(self.ids), self.fresh.stop + self.reach)
         distances = np.array(self.fresh)[:, None] - np.arange(first, last)
-        return slice(first, last), torch.from_numpy(abs(distances) <= self.reach)
+        return slice(first, last), abs(distances) <= self.reach
 
 
 def packed_logits(module: Any, readings: Sequence[Reading], **inputs: Any) -> Tensor:

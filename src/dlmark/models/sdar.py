@@ -9,6 +9,7 @@ from dlmark.models.blocks import BlockCausal
 class SDAR(BlockCausal):
     kinds: ClassVar = {"sdar": "qwen3"}
     mask_token = "<|MASK|>"
+    own_settings = ("block_size", "fuse_cross_entropy")
 
     @classmethod
     def recognises(cls, config: dict[str, Any]) -> bool:
