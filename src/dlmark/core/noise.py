@@ -36,6 +36,11 @@ class Noise:
     def __init__(self, secret: bytes, scheme: str) -> None:
         # ECB on distinct counter blocks is CTR mode with random access; nothing is encrypted.
         self._cipher = Cipher(algorithms.AES256(derive(secret, f"noise {scheme}")), modes.ECB())
+        self._secret, self._scheme = secret, scheme
+
+    def subkey(self, purpose: str, words: int) -> Words:
+        """For a scheme with a keyed function of its own."""
+        return np.frombuffer(derive(self._secret, f"{self._scheme} {purpose}", 8 * words), "<u8")
 
     def at(self, cells: Ints, lanes: Ints | int) -> Floats:
         """The uniform of each cell in its lane."""

@@ -1,8 +1,6 @@
 """A tokenizer as the watermark sees it: text to ids, and ids to labels."""
 
 import hashlib
-import re
-import unicodedata
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from importlib.util import find_spec
@@ -16,12 +14,10 @@ from dlmark.core import fingerprints, older_tokenizers
 from dlmark.core.arrays import Ints, Words
 from dlmark.core.encoding import Encoded, Encoder
 from dlmark.core.hub import Repo, portable_name
+from dlmark.core.labels import label_of, plain_text, weight_of
 from dlmark.errors import ModelError, first_line, require_extra
 
-NO_LABEL = 0
-
-# Frozen by docs/format.md: spacing, quote marks and Markdown marks are no part of a label.
-_FORMATTING = re.compile("[\\s\"'`*_#>~|\u00ab\u00bb\u2018-\u201f\u200b-\u200d\u2060\ufeff]")
+_UNSEEN = -1
 
 
 class Vocabulary:
@@ -70,17 +66,26 @@ class Vocabulary:
 
     def labels(self, ids: Ints) -> Words:
         """A hash of each token's text without case and formatting; NO_LABEL if none is left."""
-        id_list = ids.tolist()
-        texts = [self.tokenizer.decode([token], skip_special_tokens=True) for token in id_list]
-        return np.array(list(map(self._label, id_list, texts)), dtype=np.uint64)
+        return self.labels_and_weights(ids)[0]
 
-    def _label(self, token: int, text: str) -> int:
-        if "\ufffd" in text:  # part of a character, which has no text of its own
-            text = f"\ufffd{token}"
-        text = _FORMATTING.sub("", unicodedata.normalize("NFKC", text).casefold())
-        if not text:
-            return NO_LABEL
-        return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little") | 1
+    def labels_and_weights(self, ids: Ints) -> tuple[Words, Ints]:
+        labels, weights = self._seen
+        ids = np.minimum(ids, len(labels) - 1)  # the last entry stands for any id that is no token
+        if new := np.unique(ids[weights[ids] == _UNSEEN]).tolist():
+            texts = (self.tokenizer.decode([token], skip_special_tokens=True) for token in new)
+            plain = list(map(plain_text, new, texts))
+            labels[new] = np.array(list(map(label_of, plain)), dtype=np.uint64)
+            weights[new] = list(map(weight_of, plain))  # last, for another thread may be reading
+        return labels[ids], weights[ids]
+
+    @cached_property
+    def all_labels_and_weights(self) -> tuple[Words, Ints]:
+        return self.labels_and_weights(np.arange(len(self.tokens) + 1))
+
+    @cached_property
+    def _seen(self) -> tuple[Words, Ints]:
+        size = len(self.tokens)
+        return np.zeros(size + 1, dtype=np.uint64), np.append(np.full(size, _UNSEEN), 0)
 
     def encode(self, texts: Sequence[str]) -> list[Ints]:
         return [encoded.ids for encoded in self.encode_with_offsets(texts)]

@@ -241,14 +241,28 @@ def _verdict(
     passages = [(passage, attempt) for attempt in tries for passage in outcomes[attempt][1]]
     whole, read = min(scores, key=lambda pair: pair[0].log_p)
     p_value, log10_p = p_values(whole.log_p)
-    key_id, tag = read.key.id, _sure_tag(whole, fpr)
+    is_found, key_id, tag = p_value <= fpr, read.key.id, None
+    if is_found:
+        tag = _sure_tag(read, read.ids, outcomes[read][0], len(wholes) / (1 - share), fpr)
 
-    spans = _spans(passages, len(tries) / share, fpr) if share else None
+    spans = _spans(passages, len(tries), share, fpr) if share else None
     for span in spans or ():
         if span.log10_p < log10_p:
             p_value, log10_p, key_id, tag = span.p_value, span.log10_p, span.key_id, span.tag
 
+    # Only the key that matched can confirm, though it has paid for all that were tried.
+    own = [score for score, attempt in scores if attempt.key.id == key_id]
+    by_pairs = min((one.pairs_log_p for one in own if one.pairs_log_p is not None), default=None)
+    by_seal = min((one.seal_log_p for one in own if one.seal_log_p is not None), default=None)
+    in_passages = [
+        _corrected(passage.score, len(tries) / share)
+        for passage, attempt in passages
+        if attempt.key.id == key_id
+    ]
     watermarked = p_value <= fpr
+    confirmed = watermarked and any(_is_sealed(score, fpr) for score in (*own, *in_passages))
+    if spans and not confirmed:
+        spans = tuple(replace(span, confirmed=False) for span in spans)
     return Detection(
         watermarked=watermarked,
         p_value=p_value,
@@ -261,6 +275,9 @@ def _verdict(
         mean_score=whole.mean_score,
         z=whole.z,
         spans=spans,
+        confirmed=confirmed,
+        pairs_log10_p=None if by_pairs is None else p_values(by_pairs)[1],
+        seal_log10_p=None if by_seal is None else p_values(by_seal)[1],
     )
 
 
@@ -278,15 +295,26 @@ def _is_partial(text: str | Ints, found: Detection, keys: list[Key]) -> bool:
 
 
 def _corrected(score: Score, count: float) -> Score:
-    return score if count == 1 else replace(score, log_p=best_of(score.log_p, count))
+    if count == 1:
+        return score
+    log_ps = {name: getattr(score, name) for name in ("log_p", "pairs_log_p", "seal_log_p")}
+    paid: dict[str, Any] = {name: p and best_of(p, count) for name, p in log_ps.items()}
+    return replace(score, **paid)
 
 
-def _sure_tag(score: Score, fpr: float) -> int | None:
+def _is_sealed(score: Score, fpr: float) -> bool:
+    return score.seal_log_p is not None and score.seal_log_p <= math.log(fpr)
+
+
+def _sure_tag(attempt: _Try, ids: Ints, score: Score, count: float, fpr: float) -> int | None:
     """Tags have independent tables, so a wrong one scores this high only by a false positive."""
-    return score.tag if score.log_p <= math.log(min(fpr, WRONG_TAG_RATE)) else None
+    tag, log_p = attempt.key.engine.read_tag(ids, score)
+    return tag if best_of(log_p, count) <= math.log(min(fpr, WRONG_TAG_RATE)) else None
 
 
-def _spans(passages: list[tuple[Passage, _Try]], count: float, fpr: float) -> tuple[Span, ...]:
+def _spans(
+    passages: list[tuple[Passage, _Try]], tries: int, share: float, fpr: float
+) -> tuple[Span, ...]:
     """The passages of all tries; where two overlap by more than an edge, the stronger."""
     if not passages:
         return ()
@@ -298,15 +326,20 @@ def _spans(passages: list[tuple[Passage, _Try]], count: float, fpr: float) -> tu
             end = attempt.encoded.characters(end - 1)[1]
             start = end - len(attempt.reading.text[start:end].lstrip())
             start, end = attempt.reading.original_span(start, end)
-        score = _corrected(passage.score, count)
-        candidates.append(
-            Span(start, end, *p_values(score.log_p), attempt.key.id, _sure_tag(score, fpr))
-        )
+        log_p = _corrected(passage.score, tries / share).log_p
+        # It stands only in a text that is confirmed, so it need not share the level with that.
+        is_sealed = _is_sealed(_corrected(passage.score, tries), fpr)
+        span = Span(start, end, *p_values(log_p), attempt.key.id, None, is_sealed)
+        candidates.append((span, passage, attempt))
 
     kept = []
-    taken = np.zeros(max((span.end for span in candidates), default=0), dtype=bool)
-    for span in sorted(candidates, key=lambda span: span.log10_p):
+    taken = np.zeros(max(span.end for span, _, _ in candidates), dtype=bool)
+    for span, passage, attempt in sorted(
+        candidates, key=lambda one: (not one[0].confirmed, one[0].log10_p)
+    ):
         if taken[span.start : span.end].mean() < 0.5:
             taken[span.start : span.end] = True
-            kept.append(span)
+            ids = attempt.ids[passage.start : passage.end]
+            tag = _sure_tag(attempt, ids, passage.score, tries / share, fpr)
+            kept.append(replace(span, tag=tag))
     return tuple(sorted(kept, key=lambda span: span.start))

@@ -113,11 +113,12 @@ class Mark:
         # An outcome's chance is shared between its cells. Where cells coincide, their rates add.
         is_cell = cells != NO_CELL
         entrant, touched = is_cell.nonzero()[1], cells[is_cell]
-        shares = chances[listed[entrant]] / is_cell.sum(axis=0)[entrant]
+        keyed = self.marker.keyed_share
+        shares = keyed * chances[listed[entrant]] / is_cell.sum(axis=0)[entrant]
         racing = distinct(touched)
         cell_of_share = racing.searchsorted(touched)
         unkeyed = chances.copy()
-        unkeyed[listed[entrant]] = 0
+        unkeyed[listed[entrant]] *= 1 - keyed
 
         rates = np.bincount(cell_of_share, shares).astype(np.float64, copy=False)
         winner = self.clocks.race(racing, rates, unkeyed.sum())

@@ -4,12 +4,13 @@ from dlmark.errors import InputError, first_line
 from dlmark.schemes.base import Scheme
 from dlmark.schemes.far import Far
 from dlmark.schemes.gumbel import Gumbel
+from dlmark.schemes.layered import Layered
 from dlmark.schemes.pair import Pair
 from dlmark.schemes.redgreen import RedGreen
 from dlmark.schemes.stem import Stem
 
 ENTRY_POINTS = "dlmark.schemes"
-BUILT_IN: tuple[type[Scheme], ...] = (Pair, Stem, Far, Gumbel, RedGreen)
+BUILT_IN: tuple[type[Scheme], ...] = (Layered, Pair, Stem, Far, Gumbel, RedGreen)
 _known = {scheme.name: scheme for scheme in BUILT_IN}
 
 

@@ -28,6 +28,9 @@ class Score:
     mean_score: float | None = None
     z: float | None = None
     tag: int | None = None
+    # Each layer alone, under a scheme that has them.
+    pairs_log_p: float | None = None
+    seal_log_p: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,7 @@ class Marker(ABC):
     # To steering, each further use of a cell is worth this share of the one before. It adds no
     # evidence, but may outlast an edit that takes the others.
     echo = 0.0
+    keyed_share = 1.0  # of each outcome's chance in a race; the rest runs on an unkeyed clock
 
     def __init__(self) -> None:
         self.known: dict[int, int] = {}  # position: token, of all that the detector will see
@@ -80,9 +84,18 @@ class Marker(ABC):
         """What the detector will add up for these cells."""
         return -np.log(self.uniforms(cells))
 
+    def steered_cells(self, positions: Ints, tokens: Ints) -> Ints:
+        """All that the detector will count, if only some of them race."""
+        return self.cells(positions, tokens)
+
     def scores_by_stream(self, cells: Ints) -> Floats:
-        """[n, streams]: the same in every stream that steering may choose instead."""
+        """[n, streams]: the same in every stream that steering may choose instead, or in every
+        layer. A cell scores 1, as chance does, in a layer that it has no part in."""
         return self.scores(cells)[:, None]
+
+    def loop_costs(self, cells: Ints) -> Floats | float:
+        """[n, streams]: 1 where steering minds that a cell is used again, and else 0."""
+        return 1.0
 
     def adjacent_cells(self, lefts: Ints, rights: Ints) -> Ints:
         """The cells that these tokens would make side by side. Steering looks ahead with them."""
@@ -113,6 +126,7 @@ class Scheme(ABC):
     key_format: ClassVar[int] = 1  # a release refuses a key file of a format that it does not know
 
     method = Method.RACE
+    policy: str | None = None  # how to mark, if the key holds that
     tags = 0
     tries = 1  # how many ways to a verdict its p-value pays for
     cell_count = 2**62  # every cell lies below this
@@ -145,6 +159,10 @@ class Scheme(ABC):
         self, texts: Sequence[Ints], log_levels: Sequence[float]
     ) -> list[tuple[Score, list[Passage]]]:
         return list(map(self.search, texts, log_levels))
+
+    def read_tag(self, ids: Ints, score: Score) -> tuple[int | None, float]:
+        """The tag of a text that was found with this score, and the log p-value of that reading."""
+        return score.tag, score.log_p
 
     def with_every_step(self) -> "Scheme":
         """The variant that reuses a position's noise at every step."""

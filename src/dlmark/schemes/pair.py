@@ -1,13 +1,14 @@
-"""The default scheme: one clock for each (bucket of a token, bucket of the next token)."""
+"""One clock for each (bucket of a token, bucket of the next token)."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from dlmark.core.arrays import Ints, Rng
+from dlmark.core.labels import NO_LABEL
 from dlmark.core.noise import Noise
 from dlmark.core.settings import Settings, setting
-from dlmark.core.vocabulary import NO_LABEL, Vocabulary
+from dlmark.core.vocabulary import Vocabulary
 from dlmark.schemes.base import NO_CELL, distinct
 from dlmark.schemes.tables import MOST_TAGS, TableMarker, TableScheme
 

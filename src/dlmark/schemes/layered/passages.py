@@ -1,0 +1,130 @@
+"""Finding passages by their pairs, and telling which parts of them carry the seal.
+
+The search never looks at the seal. So whoever can forge pairs has no say in where it is tested.
+"""
+
+import math
+from collections.abc import Iterator
+from statistics import NormalDist
+
+import numpy as np
+
+from dlmark.core.tails import best_of
+from dlmark.schemes.base import Score
+from dlmark.schemes.layered.evidence import Evidence, best_stretch, log_p_of, rough_z
+
+# A fixed family of windows costs a thousandth of what every start and end would.
+_LENGTHS = [round(16 * 2 ** (step / 2)) for step in range(17)]
+_STARTS_PER_LENGTH = 8
+_PAIR_DRIFT, _SEAL_DRIFT = 0.25, 0.17  # about half of what the default mark adds to a cell
+# A passage is cut where a layer falls so far behind that drift.
+_PAIR_FALL, _SEAL_FALL = 16.0, 9.0
+_FEWEST_PLACES = 32
+_CUTS_APART = 16
+
+Stretch = tuple[int, int]
+
+
+def passages(pairs: Evidence, seal: Evidence, log_level: float) -> list[tuple[int, int, Score]]:
+    """Places [start, end), each with a score that has paid for the search."""
+    found = list(_by_pairs(pairs, log_level))
+    return [
+        (
+            start,
+            end,
+            Score(max(log_p, own), pairs_log_p=own, seal_log_p=best_of(sealed, len(found))),
+        )
+        for whole, log_p in found
+        for (start, end), sealed in _by_seal(seal, whole)
+        if (own := log_p_of(*pairs.total(start, end))) <= log_level or (start, end) == whole
+        if own < 0
+    ]
+
+
+def _by_pairs(pairs: Evidence, log_level: float) -> Iterator[tuple[Stretch, float]]:
+    """Windows pass first. The edges of what they cover are then only estimated."""
+    if not (windows := list(_windows(pairs, log_level))):
+        return
+    starts, ends, log_ps = map(np.array, zip(*windows, strict=True))
+    size = len(pairs.cells)
+    depth = (
+        np.bincount(starts, minlength=size + 1) - np.bincount(ends, minlength=size + 1)
+    ).cumsum()
+    edges = np.diff(depth > 0, prepend=False).nonzero()[0].tolist()
+    for low, high in zip(edges[::2], edges[1::2], strict=True):
+        # A short window may pass where the edge of a strong passage lies just outside it.
+        low, high = max(0, low - _FEWEST_PLACES), min(size, high + _FEWEST_PLACES)
+        total, cells = pairs.total(low, high)
+        drift = max(_PAIR_DRIFT, 0.4 * (total / cells - 1))
+        for start, end in _rising(pairs, (low, high), drift, _PAIR_FALL):
+            start, end = _tightened(pairs, start, end)
+            shared = np.minimum(ends, end) - np.maximum(starts, start)
+            best = log_ps[2 * shared >= np.minimum(ends - starts, end - start)].min(initial=0)
+            own = log_p_of(*pairs.total(start, end))
+            if max(best, own) <= log_level:
+                yield (start, end), float(max(best, own))
+
+
+def _windows(pairs: Evidence, log_level: float) -> Iterator[tuple[int, int, float]]:
+    """Each length has an equal share of the level, and each of its windows a share of that."""
+    size = len(pairs.cells)
+    lengths = sorted({min(length, size) for length in _LENGTHS})
+    for length in lengths if size else ():
+        is_counted = pairs.since >= length  # so no window holds a cell twice
+        stride = max(1, length // _STARTS_PER_LENGTH)
+        starts = np.append(np.arange(0, size - length, stride), size - length)
+        sums = np.zeros((2, size + 1))
+        np.cumsum([pairs.scores * is_counted, is_counted], axis=1, out=sums[:, 1:])
+        totals, cells = sums[:, starts + length] - sums[:, starts]
+        tries = len(lengths) * len(starts)
+        bar = -NormalDist().inv_cdf(max(math.exp(log_level) / tries, 1e-300))
+        for index in (rough_z(totals, cells) >= 0.95 * bar).nonzero()[0].tolist():
+            log_p = best_of(log_p_of(totals[index], round(cells[index])), tries)
+            if log_p <= log_level:
+                yield int(starts[index]), int(starts[index]) + length, log_p
+
+
+def _rising(layer: Evidence, within: Stretch, drift: float, fall: float) -> Iterator[Stretch]:
+    """What is left of a stretch without its deep falls."""
+    gains, waiting = layer.gains(*within, drift), [(0, within[1] - within[0])]
+    while waiting:
+        start, end = waiting.pop()
+        low, high, depth = best_stretch(-gains[start:end])
+        if depth >= fall:
+            waiting += [(start + high, end), (start, start + low)]
+        elif end > start:
+            yield within[0] + start, within[0] + end
+
+
+def _tightened(pairs: Evidence, start: int, end: int) -> Stretch:
+    total, cells = pairs.total(start, end)
+    mean = max(total / max(cells, 1), 1 + _PAIR_DRIFT)
+    # Exponential scores with this mean are as likely as unmarked ones at this value.
+    even = mean * math.log(mean) / (mean - 1)
+    low, high, _ = best_stretch(pairs.gains(start, end, even - 1))
+    return start + low, start + high
+
+
+def _by_seal(seal: Evidence, whole: Stretch) -> Iterator[tuple[Stretch, float]]:
+    """The parts of a passage, each with the log p-value of its seal."""
+    start, end = whole
+    in_whole = log_p_of(*seal.total(start, end))
+    steps = math.ceil((end - start) / _CUTS_APART)
+    sealed: list[tuple[Stretch, float]] = []
+    for rise in _rising(seal, whole, _SEAL_DRIFT, _SEAL_FALL):
+        # Cuts fall on a grid, so that there are few parts to pay for. They move into the seal.
+        low = start + math.ceil((rise[0] - start) / _CUTS_APART) * _CUTS_APART
+        high = end if rise[1] == end else rise[1] - (rise[1] - start) % _CUTS_APART
+        own = log_p_of(*seal.total(low, max(low, high)))
+        # The whole's seal vouches for a part only if that part is strong alone.
+        paid = min(best_of(in_whole, 1.25), best_of(own, 5 * steps * (steps + 1) / 2))
+        if max(own, paid) < math.log(0.05):
+            sealed.append(((low, high), max(own, paid)))
+    reached = start
+    for (low, high), log_p in sealed:
+        if low - reached >= _FEWEST_PLACES:
+            yield (reached, low), 0.0
+        yield (low, high), log_p
+        reached = high
+    if not sealed or end - reached >= _FEWEST_PLACES:
+        yield (reached, end), 0.0

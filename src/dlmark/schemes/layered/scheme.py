@@ -1,0 +1,131 @@
+"""The layered scheme's settings and its tests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dlmark.core.arrays import Ints, Rng, Words
+from dlmark.core.labels import MOST_WEIGHT, NO_LABEL
+from dlmark.core.noise import Noise
+from dlmark.core.settings import Settings, setting
+from dlmark.core.tails import best_of
+from dlmark.core.vocabulary import Vocabulary
+from dlmark.schemes.base import NO_CELL, Passage, Scheme, Score, distinct
+from dlmark.schemes.layered.cells import MOST_WIDTH, PAIRS, SEAL, TAG, Cells
+from dlmark.schemes.layered.evidence import Evidence, log_p_of
+from dlmark.schemes.layered.marker import LayeredMarker
+from dlmark.schemes.layered.passages import passages
+from dlmark.schemes.tables import MOST_TAGS
+
+MOST_STRENGTH = 4
+_MOST_TAG_WORK = 2**25  # cells times tags: a few seconds, and 512 cells under the most tags
+_TAG_WORK_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True)
+class LayeredSettings(Settings):
+    policy: str = setting(
+        "steer",
+        "steer keeps every part of an output marked; exact never changes the sampler's law",
+        choices=("steer", "exact"),
+    )
+    strength: float = setting(1.0, "of the steady mark; see calibrate", above=0, most=MOST_STRENGTH)
+    tags: int = setting(0, "allow the tags 0 to N-1", least=0, most=MOST_TAGS)
+    width: int = setting(5, "tokens in a cell's context", least=3, most=MOST_WIDTH)
+
+
+class Layered(Scheme):
+    name = "layered"
+    Settings = LayeredSettings
+    key_format = 2
+    tries = 2  # both layers together find a short text, and pairs alone an edited one
+
+    def __init__(
+        self, settings: LayeredSettings, noise: Noise, vocabulary: Vocabulary | None
+    ) -> None:
+        super().__init__(settings, noise, vocabulary)
+        self.tags, self.policy = settings.tags, settings.policy
+        self.cells = Cells(noise, settings.width)
+
+    def labels_and_weights(self, ids: Ints) -> tuple[Words, Ints]:
+        if self.vocabulary:
+            return self.vocabulary.labels_and_weights(ids)
+        return ids.astype(np.uint64) + np.uint64(1), np.full(ids.shape, MOST_WEIGHT)
+
+    def marker(self, rng: Rng, tag: int | None) -> LayeredMarker:
+        return LayeredMarker(self.cells, self.labels_and_weights, tag)
+
+    def score(self, ids: Ints) -> Score:
+        return self.score_all([ids])[0]
+
+    def search(self, ids: Ints, log_level: float) -> tuple[Score, list[Passage]]:
+        return self.search_all([ids], [log_level])[0]
+
+    def score_all(self, texts: Sequence[Ints]) -> list[Score]:
+        return [self._score(pairs, seal) for _, pairs, seal in self._evidence(texts)]
+
+    def search_all(
+        self, texts: Sequence[Ints], log_levels: Sequence[float]
+    ) -> list[tuple[Score, list[Passage]]]:
+        return [
+            (
+                self._score(pairs, seal),
+                [
+                    Passage(int(tokens[max(start - 1, 0)]), int(tokens[end - 1]) + 1, score)
+                    for start, end, score in passages(pairs, seal, log_level)
+                ],
+            )
+            for (tokens, pairs, seal), log_level in zip(
+                self._evidence(texts), log_levels, strict=True
+            )
+        ]
+
+    def read_tag(self, ids: Ints, score: Score) -> tuple[int | None, float]:
+        if not self.tags:
+            return None, 0.0
+        [(_, pairs, _)] = self._evidence([ids])
+        cells = distinct(
+            pairs.cells[pairs.since > np.arange(len(pairs.cells))][: _MOST_TAG_WORK // self.tags]
+        )
+        at_once = max(1, _TAG_WORK_AT_ONCE // max(len(cells), 1))
+        totals = np.concatenate(
+            [
+                -np.log(self.cells.uniforms(TAG, cells, tags[:, None])).sum(axis=1)
+                for tags in np.split(np.arange(self.tags), range(at_once, self.tags, at_once))
+            ]
+        )
+        return int(totals.argmax()), best_of(log_p_of(totals.max(), len(cells)), self.tags)
+
+    def _score(self, pairs: Evidence, seal: Evidence) -> Score:
+        (pair_sum, pair_cells), (seal_sum, seal_cells) = pairs.total(), seal.total()
+        alone = Score(
+            scored=max(pair_cells, seal_cells),
+            pairs_log_p=(by_pairs := log_p_of(pair_sum, pair_cells)),
+            seal_log_p=log_p_of(seal_sum, seal_cells),
+        )
+        together = log_p_of(pair_sum + seal_sum, pair_cells + seal_cells)
+        return replace(alone, log_p=best_of(min(by_pairs, together), self.tries))
+
+    def _evidence(self, texts: Sequence[Ints]) -> list[tuple[Ints, Evidence, Evidence]]:
+        """Each text's labelled tokens, and its two layers. The texts are hashed as one."""
+        labels, weights = self.labels_and_weights(np.concatenate([np.zeros(0, np.int64), *texts]))
+        solid = (labels != NO_LABEL).nonzero()[0]
+        firsts = np.cumsum([0, *map(len, texts)])
+        edges = solid.searchsorted(firsts)
+        places = np.arange(len(solid)) - np.repeat(edges[:-1], np.diff(edges))
+        layers = []
+        for layer, width, cells_of in (
+            (PAIRS, 2, self.cells.pairs),
+            (SEAL, self.cells.width, self.cells.runs),
+        ):
+            parts = (np.pad(part[solid], (width - 1, 0)) for part in (labels, weights))
+            cells = cells_of(*([part[n : n + len(solid)] for n in range(width)] for part in parts))
+            cells[places < width - 1] = NO_CELL
+            scores, is_cell = np.zeros(len(cells)), cells != NO_CELL
+            scores[is_cell] = -np.log(self.cells.uniforms(layer, cells[is_cell]))
+            layers.append(
+                [*map(Evidence.of, np.split(cells, edges[1:-1]), np.split(scores, edges[1:-1]))]
+            )
+        tokens = map(np.subtract, np.split(solid, edges[1:-1]), firsts[:-1])
+        return list(zip(tokens, *layers, strict=False))
