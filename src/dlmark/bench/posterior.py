@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from dlmark.bench.edits import EDITS
+from dlmark.core.labels import NO_LABEL
 from dlmark.core.tails import best_of, log_excess_tail
-from dlmark.core.vocabulary import NO_LABEL, Vocabulary
+from dlmark.core.vocabulary import Vocabulary
 from dlmark.schemes.pair import PairSettings
 
 Cell = tuple[int, ...]
