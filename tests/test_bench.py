@@ -2,20 +2,16 @@ import json
 from decimal import Decimal
 
 import pytest
-import torch
-from helpers import MODERNBERT
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.random import default_rng
 from tiny_models import causal_lm, tiny_tokenizer
 
 from dlmark import load_model
-from dlmark.bench import journal, steps
+from dlmark.bench import journal
 from dlmark.bench.answers import bbh_is_right, final_number, gsm8k_is_right
-from dlmark.bench.context import Bench
-from dlmark.bench.data import Data
 from dlmark.bench.edits import edit_words
-from dlmark.bench.presets import BEYOND, PAPER, accelerator, speed
+from dlmark.bench.presets import BEYOND, PAPER
 from dlmark.bench.programs import TASKS
 from dlmark.bench.quality import repetition
 from dlmark.bench.results import share
@@ -143,25 +139,6 @@ def test_the_final_number_is_extracted(output, number):
 def test_a_bbh_answer_is_extracted(output, right, wrong):
     assert bbh_is_right(output, right)
     assert not bbh_is_right(output, wrong)
-
-
-def test_the_baseline_step_commits_one_likely_token():
-    logits, canvas = torch.zeros((1, 3, 10)), torch.tensor([[1, steps.MASK, steps.MASK]])
-    logits[0, :, 7] = torch.tensor([90.0, 0, 50])
-    steps.upstream_step(logits, canvas)
-    assert canvas.tolist() == [[1, steps.MASK, 7]]
-
-
-def test_the_other_detectors_can_be_timed(bench_options, tmp_path):
-    bench = Bench(load_model, MODERNBERT, Data(bench_options[1]), tmp_path, count=1)
-    assert [len(row) for row in speed._against_other_detectors(bench)] == [5, 5]
-
-
-def test_the_accelerator_benchmark_runs_on_a_small_model():
-    shape = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-    [row] = accelerator.measure(torch.device("cpu"), {**shape, "num_attention_heads": 2}, (1,))
-    assert row[0] == 1
-    assert row[-1].endswith("%")
 
 
 def test_a_loop_does_not_flatter_the_fresh_loss():

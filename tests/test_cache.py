@@ -11,7 +11,6 @@ from torch.overrides import TorchFunctionMode
 from transformers import AttentionInterface
 
 import dlmark
-from dlmark.bench.presets import serving
 from dlmark.decoding.decoder import Decoder
 from dlmark.decoding.denoiser import Row
 from dlmark.decoding.laws import draw_evenly
@@ -169,12 +168,6 @@ def test_a_step_of_a_mixed_batch_makes_one_transfer(name, cached):
         decoder.step()
         decoder.step()
     assert transfers.calls == ["cpu"] * 2
-
-
-def test_the_benchmark_times_every_variant(word_model, word_key):
-    table = serving.marking_cost(load(word_model), word_key, [2])
-    assert [row[:2] for row in table.rows] == [["with", 2], ["without", 2]]
-    assert all(float(ratio[:-1]) > 0 for row in table.rows for ratio in row[3:])
 
 
 @pytest.mark.parametrize("width", [640, 1000])

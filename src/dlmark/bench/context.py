@@ -58,7 +58,8 @@ class Bench:
     rewriter: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     translator: str = "google/flan-t5-base"
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    schemes: Sequence[str] = ()  # to measure beside ours
+    ours: str = "pair"  # the scheme that is measured as dlmark's
+    schemes: Sequence[str] = ()  # to measure beside it
     attacks: Sequence[str] = ()
     revisions: dict[str, str] = field(default_factory=dict)  # by model
     sampling: dict[str, Any] = field(default_factory=dict)
@@ -112,15 +113,17 @@ class Bench:
                 yield replace(self, progress=partial(_reporting_to, part)), item
                 part(1)
 
-    def key(self, scheme: str, model: str | None = None, number: int = 0, **settings: Any) -> Key:
+    def key(
+        self, scheme: str | None = None, model: str | None = None, number: int = 0, **settings: Any
+    ) -> Key:
         """Derived from the seed, so that a run can be resumed. Such a key is no secret."""
         secret = hashlib.sha256(f"dlmark bench {self.seed} {number}".encode()).digest()
         name = model or self.model_name
         revision = self.revisions.get(name)
-        return Key.create(scheme, name, secret=secret, revision=revision, **settings)
+        return Key.create(scheme or self.ours, name, secret=secret, revision=revision, **settings)
 
     def key_of(self, arm: Arm) -> Key:
-        return self.key(arm.scheme or "pair", arm.model, **arm.key_settings)
+        return self.key(arm.scheme, arm.model, **arm.key_settings)
 
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(list(f"{self.seed} {purpose}".encode()))

@@ -2,10 +2,11 @@
 
 from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
 LLADA_VOCABULARY = 126_464
 _SYLLABLES = ["".join(letters) for letters in product("bdfgklmnprstvz", "aeiou")]
@@ -18,7 +19,15 @@ _LOGIT_SPREAD = 2.0
 
 
 def save_random_llada(folder: Path, width: int, layers: int, size: int = LLADA_VOCABULARY) -> str:
-    """Its text is tokenised again as it was written, so its marks can be found."""
+    for part in random_llada(width, layers, size):
+        part.save_pretrained(folder)
+    return str(folder)
+
+
+def random_llada(
+    width: int, layers: int, size: int, dtype: torch.dtype = torch.float32
+) -> tuple[Any, Any]:
+    """A module and its tokenizer, which reads a text as it was written, so marks can be found."""
     words = islice(product("\u2581", *[_SYLLABLES] * 3), size - len(_SPECIAL))
     tokens = [*_SPECIAL.values(), *map("".join, words)]
     backend = Tokenizer(models.WordLevel({text: id_ for id_, text in enumerate(tokens)}, "<unk>"))
@@ -41,7 +50,4 @@ def save_random_llada(folder: Path, width: int, layers: int, size: int = LLADA_V
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        model = LlamaForCausalLM(config)
-    for part in (model, tokenizer):
-        part.save_pretrained(folder)
-    return str(folder)
+        return AutoModelForCausalLM.from_config(config, dtype=dtype), tokenizer

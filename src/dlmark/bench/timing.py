@@ -1,34 +1,65 @@
-"""Timing things side by side."""
+"""The harness of the speed presets: clocks, sides that take turns, and their ratios."""
 
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from dlmark.bench.results import Cell
 
+if TYPE_CHECKING:
+    import torch
+
+Clock = Callable[[], float]
+Side = Callable[[], float]  # does one round of its work, and returns the seconds that count
+
+WALL, CPU = time.perf_counter, time.process_time
+ROUNDS = 5
 COLUMNS = ["Work", "dlmark", "Baseline", "Ratio", "Range over rounds"]
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def clock_of(device: "torch.device") -> Clock:
+    """CPU time, which other work disturbs least, or the wall clock once an accelerator is done."""
+    if device.type == "cpu":
+        return CPU
+    import torch
+
+    def now() -> float:
+        torch.accelerator.synchronize(device)
+        return WALL()
+
+    return now
+
+
+def seconds(work: Callable[[], object], clock: Clock = WALL) -> float:
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def side_by_side(
-    ours: Callable[[], float], baseline: Callable[[], float], rounds: int
-) -> list[tuple[float, float]]:
-    """Each returns the seconds that it took. They take turns at going first."""
-    pairs = []
-    for number in range(rounds):
-        first, second = (ours(), baseline()) if number % 2 else (baseline(), ours())
-        pairs.append((first, second) if number % 2 else (second, first))
-    return pairs
+def warm(work: Callable[[], object], items: int = 1, clock: Clock = CPU) -> Side:
+    """The time for each item, after one run that fills caches and compiles code."""
+    work()
+    return lambda: seconds(work, clock) / items
 
 
-def row(work: str, pairs: list[tuple[float, float]]) -> list[Cell]:
+def in_turns(sides: Sequence[Side], rounds: int = ROUNDS) -> list[tuple[float, ...]]:
+    """For each round, the seconds of each side. They take turns at going first."""
+    results = []
+    for first in range(rounds):
+        order = [(first + place) % len(sides) for place in range(len(sides))]
+        taken = {side: sides[side]() for side in order}
+        results.append(tuple(taken[side] for side in range(len(sides))))
+    return results
+
+
+def compared(work: str, ours: Side, baseline: Side, rounds: int = ROUNDS) -> list[Cell]:
+    return row(work, in_turns([ours, baseline], rounds))
+
+
+def row(work: str, pairs: Sequence[Sequence[float]]) -> list[Cell]:
     """The values of COLUMNS: medians over the rounds."""
     ratios = [ours / baseline for ours, baseline in pairs]
     middle = statistics.median(ratios)
@@ -53,6 +84,10 @@ def row(work: str, pairs: list[tuple[float, float]]) -> list[Cell]:
 
 def duration(time_taken: float) -> str:
     return f"{time_taken:.3g} s" if time_taken >= 0.9995 else f"{1000 * time_taken:.3g} ms"
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.0f} MB"
 
 
 @contextmanager

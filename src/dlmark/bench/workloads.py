@@ -71,21 +71,26 @@ def document(key: Key, text: str, characters: int, locate: bool) -> Work:
     return lambda: detect(whole, key, locate=locate)
 
 
-def sampling(rows: int, length: int) -> Work:
+def sampling(key: Key, rows: int, length: int) -> Work:
     import torch
 
     from dlmark.decoding.sample import sample
 
     logits = 4 * torch.randn(_WIDTH, generator=torch.Generator().manual_seed(0))
     prompts = torch.zeros((rows, 1), dtype=torch.long)
-    return lambda: sample(
-        lambda ids: logits.expand(*ids.shape, -1),
-        prompts,
-        mask_id=0,
-        length=length,
-        block_length=8,
-        key=Key.create(),
-    )
+
+    def write(length: int) -> object:
+        return sample(
+            lambda ids: logits.expand(*ids.shape, -1),
+            prompts,
+            mask_id=0,
+            length=length,
+            block_length=8,
+            key=key,
+        )
+
+    write(8)  # so that no compiling is timed
+    return lambda: write(length)
 
 
 def tokenise_file(tokenizer_name: str, path: Path) -> None:

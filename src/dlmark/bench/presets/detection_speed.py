@@ -2,7 +2,6 @@
 
 import sysconfig
 import textwrap
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -20,7 +19,6 @@ from dlmark.detection.readings import readings
 from dlmark.key import Key
 from dlmark.schemes.tables import MOST_TAGS
 
-_ROUNDS = 5
 _CODE_CHARACTERS = 900
 Case = tuple[str, Callable[..., Any], list[str], Key]
 
@@ -32,24 +30,19 @@ def run(bench: Bench) -> Section:
             # Timed on the last fifth, after the rest has been read, and then with nothing before.
             timed = texts[len(texts) * 4 // 5 :]
             once = partial(tokenizer.encode_batch_fast, timed, add_special_tokens=False)
-            baseline = partial(_cpu_seconds, once, len(timed))
+            baseline = timing.warm(once, len(timed))
             afresh(rule, timed, key)  # tables are loaded, and code is compiled
             after, first = (
-                timing.row(
-                    name,
-                    timing.side_by_side(
-                        partial(_after, before, rule, timed, key), baseline, _ROUNDS
-                    ),
-                )
+                timing.compared(name, partial(_after, before, rule, timed, key), baseline)
                 for before in (texts[: -len(timed)], [])
             )
             rows.append([*after, first[3]])
     return Section(
-        f"Medians of {_ROUNDS} rounds in which the two sides take turns, by CPU time on one "
-        "thread. Texts have about 200 tokens and the scheme is pair, unless stated. The code is "
-        "Python's standard library. The baseline is the tokenizer's fastest batch call. The "
-        "detector remembers words, so it is timed on texts that it has not seen: after four times "
-        "as many others of their kind, as in a scan or a server, and as its very first.",
+        f"Medians of {timing.ROUNDS} rounds in which the two sides take turns, by CPU time on one "
+        f"thread. Texts have about 200 tokens and the scheme is {bench.ours}, unless stated. "
+        "The code is Python's standard library. The baseline is the tokenizer's fastest batch "
+        "call. The detector remembers words, so it is timed on texts that it has not seen: after "
+        "four times as many others of their kind, as in a scan or a server, and as its very first.",
         [Table("Detection, for each text", [*timing.COLUMNS, "Ratio for the first texts"], rows)],
     )
 
@@ -66,17 +59,11 @@ def _after(before: list[str], rule: Callable[..., Any], texts: list[str], key: K
         key.vocabulary.encoder.forget()
         seen = [reading.text for text in before for reading in readings(text, thorough=True)]
         key.vocabulary.encode(seen)
-    return _cpu_seconds(partial(rule, texts, key), len(texts))
-
-
-def _cpu_seconds(work: Callable[[], object], count: int) -> float:
-    start = time.process_time()
-    work()
-    return (time.process_time() - start) / count
+    return timing.seconds(partial(rule, texts, key), timing.CPU) / len(texts)
 
 
 def _cases(bench: Bench) -> Iterator[Case]:
-    key, count = bench.key("pair"), 12 * bench.count
+    key, count = bench.key(), 12 * bench.count
     windows, located = text_windows(bench, 200)[:count], partial(detect, locate=True)
     plain = [text for text in windows if len(readings(text, thorough=False)) == 1]
     forms = {
@@ -92,12 +79,12 @@ def _cases(bench: Bench) -> Iterator[Case]:
         yield name, detect, texts, key
         if name not in ("no-break spaces", "three readings"):
             yield f"{name}, with the search for passages", judge, texts, key
-    long, tagged = text_windows(bench, 5000), bench.key("pair", tags=MOST_TAGS)
+    long, tagged = text_windows(bench, 5000), bench.key(tags=MOST_TAGS)
     yield "one call for each text", lambda texts, key: [detect(t, key) for t in texts], windows, key
     yield "locate", located, plain, key
     yield "locate in 5,000 tokens", located, long[:20], key
     yield "gumbel, locate in 5,000 tokens", located, long[:5], bench.key("gumbel")
-    yield "256 tags", detect, plain[:150], bench.key("pair", tags=256)
+    yield "256 tags", detect, plain[:150], bench.key(tags=256)
     yield f"{MOST_TAGS:,} tags", detect, plain[:5], tagged
     yield f"{MOST_TAGS:,} tags, locate in 700 tokens", located, text_windows(bench, 700)[:1], tagged
 

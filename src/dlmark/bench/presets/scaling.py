@@ -2,28 +2,26 @@
 
 from typing import Any
 
-import numpy as np
-
 from dlmark.bench import workloads
 from dlmark.bench.context import Bench
 from dlmark.bench.results import Cell, Section, Table
-from dlmark.bench.timing import duration
+from dlmark.bench.timing import duration, megabytes
 from dlmark.bench.windows import text_windows
-from dlmark.key import Key
-from dlmark.marking.mark import Mark, Marking
 
 
 def run(bench: Bench) -> Section:
-    key, windows = bench.key("pair"), text_windows(bench, 200)[:1000]
+    key, windows = bench.key(), text_windows(bench, 200)[:1000]
     text, texts, characters = (
         "\n\n".join(bench.data.english),
         20 * bench.count,
         10_000 * bench.count,
     )
     cases: dict[str, list[Any]] = {
-        "Sampling 32 tokens, batch 8 and 80": [(workloads.sampling, rows, 32) for rows in (8, 80)],
+        "Sampling 32 tokens, batch 8 and 80": [
+            (workloads.sampling, key, rows, 32) for rows in (8, 80)
+        ],
         "Sampling one row, 128 and 1,280 tokens": [
-            (workloads.sampling, 1, length) for length in (128, 1280)
+            (workloads.sampling, key, 1, length) for length in (128, 1280)
         ],
         f"Detecting {texts:,} and {10 * texts:,} texts": [
             (workloads.corpus, key, windows, texts * times) for times in (1, 10)
@@ -38,37 +36,12 @@ def run(bench: Bench) -> Section:
     rows: list[list[Cell]] = []
     for name, sizes in cases.items():
         (time, memory), (large_time, large_memory) = (workloads.measure(*size) for size in sizes)
-        rows.append(
-            [
-                name,
-                duration(time),
-                f"{large_time / time:.1f}x",
-                f"{memory / 1e6:,.0f} MB",
-                f"{large_memory / 1e6:,.0f} MB",
-            ]
-        )
+        growth = f"{large_time / time:.1f}x"
+        rows.append([name, duration(time), growth, megabytes(memory), megabytes(large_memory)])
+    columns = ["Work", "Time", "Time at ten times", "Memory", "Memory at ten times"]
     return Section(
-        "Each size runs once, in a process of its own, under a pair key. Memory is the process's "
-        "peak, libraries included. Sampling is over fixed logits of width 50,000, without a "
-        "model. The state is measured in its worst case, where every token is possible at every "
-        "position.",
-        [
-            Table(
-                "Ten times the work",
-                ["Work", "Time", "Time at ten times", "Memory", "Memory at ten times"],
-                rows,
-            ),
-            Table(
-                "The state of one pair output",
-                ["Tokens", "Clocks"],
-                [[length, f"{_state(length) / 1e6:.2f} MB"] for length in (128, 1280, 12_800)],
-            ),
-        ],
+        f"Each size runs once, in a process of its own, under a {bench.ours} key. Memory is the "
+        "process's peak, libraries included. Sampling is over fixed logits of width 50,000, "
+        "without a model.",
+        [Table("Ten times the work", columns, rows)],
     )
-
-
-def _state(length: int) -> int:
-    mark, tokens = Mark(Key.create(), Marking(), np.random.default_rng(0)), np.arange(4096)
-    for position in range(length):
-        mark.race(np.full_like(tokens, position), tokens, np.full(len(tokens), 1 / len(tokens)))
-    return mark.clocks.nbytes

@@ -12,7 +12,7 @@ from pathlib import Path
 from dlmark.bench import workloads
 from dlmark.bench.context import Bench
 from dlmark.bench.results import Section, Table
-from dlmark.bench.timing import duration, seconds
+from dlmark.bench.timing import duration, megabytes, seconds
 from dlmark.core.processes import become_worker
 from dlmark.scan.runners import usable_cores
 
@@ -34,7 +34,7 @@ def run(bench: Bench) -> Section:
             with path.open("wb") as file:
                 while file.tell() < size / _FILES:
                     file.write(next(lines))
-        bench.key("pair").save(key_file := folder / "bench.key")
+        bench.key().save(key_file := folder / "bench.key")
 
         def tokenise(paths: list[Path]) -> float:
             with ProcessPoolExecutor(
@@ -46,18 +46,9 @@ def run(bench: Bench) -> Section:
 
         # Half before and half after, in case the machine's speed drifts.
         baseline = tokenise(files[::2])
-        command: list[str | Path] = [
-            sys.executable,
-            "-m",
-            "dlmark",
-            "scan",
-            corpus,
-            folder / "out",
-            "--key",
-            key_file,
-        ]
+        command = [sys.executable, "-m", "dlmark", "scan", f"--key={key_file}", str(corpus)]
         with (
-            subprocess.Popen(command, stdout=subprocess.DEVNULL) as process,
+            subprocess.Popen([*command, folder / "out"], stdout=subprocess.DEVNULL) as process,
             workloads.peak_memory(process.pid) as peak,
         ):
             taken = seconds(process.wait)
@@ -68,7 +59,7 @@ def run(bench: Bench) -> Section:
         duration(taken),
         duration(baseline),
         f"{baseline / taken:.0%}",
-        f"{peak[0] / 1e6:,.0f} MB",
+        megabytes(peak[0]),
     ]
     return Section(
         f"{size / 1e9:g} GB of JSON Lines in {_FILES} files, made by repeating the human texts, "

@@ -1,0 +1,84 @@
+"""What marking adds to generation: decoders that differ only in their mark take steps in turn."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from dlmark.bench import timing
+from dlmark.bench.results import Cell, Table
+from dlmark.decoding.decoder import Decoder
+from dlmark.decoding.denoiser import Denoiser, Row
+from dlmark.generation.outputs import start_sequence
+from dlmark.key import Key
+from dlmark.marking.mark import Marking
+from dlmark.models.base import Model
+
+STEPS = 32
+METHOD = (
+    "Steps of the variants take turns, and count by CPU time on a CPU. The forward pass does the "
+    "same work marked or not, so it counts with its mean over the variants, except in a raw ratio."
+)
+STEERED = Marking(target_p=1e-6)
+
+
+class TimedBatch(Denoiser):
+    """A batch that never ends early, with the time that its forward passes have taken."""
+
+    def __init__(
+        self,
+        model: Model,
+        prompts: Sequence[list[int]],
+        key: Key | None,
+        marking: Marking,
+        **sampling: Any,
+    ) -> None:
+        self.forward, self._clock = 0.0, timing.clock_of(model.device)
+        self._denoiser, self._decoder = model.denoiser(), Decoder(self)
+        settings = model.settings(**sampling | {"ban_end": True})
+        for ids in prompts:
+            self._decoder.add(start_sequence(model, ids, settings, key, marking, seed=0))
+
+    def logits(self, rows: Sequence[Row]) -> Tensor:
+        began = self._clock()
+        logits = self._denoiser.logits(rows)
+        self.forward += self._clock() - began
+        return logits
+
+    def step(self) -> float:
+        return timing.seconds(self._decoder.step, self._clock)
+
+
+def random_prompts(count: int, length: int) -> list[list[int]]:
+    return [np.random.default_rng(row).integers(3, 1000, length).tolist() for row in range(count)]
+
+
+def totals(batches: Sequence[TimedBatch], steps: int) -> list[float]:
+    """The seconds that each batch takes for so many steps."""
+    rounds = timing.in_turns([batch.step for batch in batches], steps)
+    return [sum(times) for times in zip(*rounds, strict=True)]
+
+
+def marking_cost(
+    model: Model, key: Key, batches: Sequence[int], prompt_length: int = 8, **sampling: Any
+) -> Table:
+    key = key.with_tokenizer(model.vocabulary)
+    key.engine.score(np.arange(len(model.vocabulary.tokens)))  # as in a server that has run a while
+    variants = [(None, Marking()), (key, Marking()), (key, STEERED)]
+    rows: list[list[Cell]] = []
+    for cached in (True, False) if model.can_cache else (False,):
+        for size in batches:
+            steps = STEPS * (2 if size == 1 else 1)
+            prompts, own = random_prompts(size, prompt_length), replace(model, cached=cached)
+            runs = [TimedBatch(own, prompts, *each, **sampling, length=steps) for each in variants]
+            wholes = totals(runs, steps)
+            forward = sum(run.forward for run in runs) / len(runs)
+            even = [whole - run.forward + forward for whole, run in zip(wholes, runs, strict=True)]
+            ratios = [f"{one / times[0]:.3f}x" for times in (even, wholes) for one in times[1:]]
+            step = timing.duration(even[0] / steps)
+            rows.append(["with" if cached else "without", size, step, *ratios])
+    marks = ["Exact mark", "Steered"]
+    columns = ["Cache", "Batch", "Plain step", *marks, *(f"{mark}, raw" for mark in marks)]
+    return Table(f"Marked against plain, after a prompt of {prompt_length}", columns, rows)
