@@ -1,15 +1,12 @@
-"""Who is calling, what they may do, and how many texts they may still submit."""
+"""Who is calling, what they may do, and which quota they draw on."""
 
 import ipaddress
-import math
-import time
 from dataclasses import dataclass
 
-import limits
 from fastapi import HTTPException
 
-from dlmark.errors import InputError
 from dlmark.service.config import Limits
+from dlmark.service.quota import Quota
 from dlmark.service.refusals import Refusal
 from dlmark.service.tokens import Role, Token, digest
 
@@ -42,11 +39,9 @@ class Caller:
 
 class Access:
     def __init__(self, tokens: list[Token], rates: Limits) -> None:
-        self._anonymous_rate = _rate(rates.anonymous_rate)
-        self._token_rate = _rate(rates.token_rate)
-        self._limiter = limits.strategies.SlidingWindowCounterRateLimiter(
-            limits.storage.MemoryStorage()
-        )
+        self._for_anyone = Quota(rates.anonymous_rate)
+        self._for_checkers = Quota(rates.checker_rate)
+        self._for_tokens = Quota(rates.token_rate)
         self.admit(tokens)
 
     def admit(self, tokens: list[Token]) -> None:
@@ -74,24 +69,14 @@ class Access:
             raise HTTPException(401, "the token is not valid", _ASK_FOR_TOKEN)
         return Caller(token.digest, token)
 
-    def charge(self, caller: Caller, texts: int, role: Role = Role.SCORES) -> None:
+    def quota(self, caller: Caller, role: Role = Role.SCORES) -> Quota:
         """Many verdicts help to strip a mark as scores do, so the token rate needs the role."""
-        rate = self._token_rate if caller.may(role) else self._anonymous_rate
-        if texts and not self._limiter.hit(rate, caller.account, cost=texts):
-            wait = self._limiter.get_window_stats(rate, caller.account).reset_time - time.time()
-            advice = "send fewer at once" if texts > rate.amount else "try again later"
-            raise HTTPException(
-                429,
-                f"the limit on texts is {rate}; {advice}",
-                {"Retry-After": str(max(1, math.ceil(wait)))},
-            )
+        if caller.may(role):
+            return self._for_tokens
+        return self._for_checkers if caller.may(Role.CHECKER) else self._for_anyone
 
-
-def _rate(text: str) -> limits.RateLimitItem:
-    try:
-        return limits.parse(text)
-    except ValueError:
-        raise InputError(f"{text!r} is not a rate such as 30/minute") from None
+    def charge(self, caller: Caller, texts: int, role: Role = Role.SCORES) -> None:
+        self.quota(caller, role).charge(caller.account, texts)
 
 
 def _network(address: str) -> str:

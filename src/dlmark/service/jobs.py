@@ -3,21 +3,28 @@
 import io
 import os
 import resource
-from collections.abc import Iterator
-from itertools import islice
+from dataclasses import dataclass
 from typing import Any
 
 from dlmark.core.processes import become_worker
-from dlmark.documents import Document, Options, Problem, to_document
-from dlmark.documents.base import safe
+from dlmark.documents import Document, Options, Problem, Row, to_document
+from dlmark.documents.columns import Survey, cells_of, own_name
 from dlmark.documents.files import FileReader
 from dlmark.documents.judging import Judged, judge_documents
 from dlmark.errors import TooLargeError
 from dlmark.service.config import MOST_TEXTS, Config
 
 _MOST_CHARACTERS = 20_000_000  # in all the rows of a file
-_MOST_COLUMNS = 200
 _config: Config
+
+
+@dataclass(frozen=True)
+class Contents:
+    """Of an uploaded file."""
+
+    documents: list[Document | Problem]
+    labels: list[dict[str, Any]]  # for each of those, the fields of its result that name it
+    table: dict[str, Any]  # the columns and the suggested ones, if it has any
 
 
 def start(config: Config) -> None:
@@ -36,29 +43,44 @@ def warm_up(config: Config) -> None:
     judge([Document(0, "", "A short text to start with, in a caf\u00e9.")], config)
 
 
-def read(data: bytes, name: str, options: Options) -> tuple[list[Document | Problem], list[str]]:
-    """The documents, and the names of any columns."""
-    documents: list[Document | Problem] = []
-    columns: dict[str, None] = {}
-    characters = 0
-    for item in FileReader().read(io.BytesIO(data), name, options):
-        documents.append(document := to_document(item, options.field, options.id_field))
+def read(data: bytes, name: str, options: Options, cells: bool) -> Contents:
+    survey, characters = Survey(), 0
+    items: list[Document | Row | Problem] = []
+    for item in FileReader(every_column=cells).read(io.BytesIO(data), name, options):
+        items.append(item)
+        survey.add(item)
+        document = to_document(item, options.field)
         characters += len(document.text) if isinstance(document, Document) else 0
-        if len(documents) > MOST_TEXTS or characters > _MOST_CHARACTERS:
+        if len(items) > MOST_TEXTS or characters > _MOST_CHARACTERS:
             raise TooLargeError(
                 f"the file holds more than {MOST_TEXTS:,} rows or {_MOST_CHARACTERS:,} characters"
             )
-        if not isinstance(item, Document) and len(columns) < _MOST_COLUMNS:
-            columns |= dict.fromkeys(item.columns or _names(getattr(item, "fields", {})))
-    return documents, [safe(name) for name in islice(columns, _MOST_COLUMNS) if name.strip()]
+    suggested = {"field": survey.text_column, "id_field": survey.name_column}
+    return Contents(
+        _documents(items, options),
+        [_labels(item, options.id_field, cells) for item in items],
+        {"columns": survey.columns, "suggested": suggested} if survey.columns else {},
+    )
 
 
-def _names(fields: dict[str, Any], depth: int = 3) -> Iterator[str]:
-    for name, value in fields.items():
-        if isinstance(value, dict) and depth > 1:
-            yield from (f"{name}.{inner}" for inner in _names(value, depth - 1))
-        else:
-            yield name
+def _documents(items: list[Document | Row | Problem], options: Options) -> list[Document | Problem]:
+    """Sheets differ, so the column of names is a fault only if no row has it."""
+    column = options.id_field
+    has_it = [bool(column and isinstance(item, Row) and item.has(column)) for item in items]
+    is_a_fault = not any(has_it)
+    return [
+        to_document(item, options.field, column if has or is_a_fault else None)
+        for item, has in zip(items, has_it, strict=True)
+    ]
+
+
+def _labels(item: Document | Row | Problem, id_field: str | None, cells: bool) -> dict[str, Any]:
+    labels: dict[str, Any] = {}
+    if isinstance(item, Row) and (own := item.id_from(id_field or "id")) != item.source:
+        labels["id"] = own  # for an error: a verdict has its own
+    if cells and (short := cells_of(item)):
+        labels |= {"cells": short, "name": own_name(item)}
+    return labels
 
 
 def judge(documents: list[Document | Problem], config: Config | None = None) -> list[Judged]:

@@ -17,6 +17,7 @@ class Judge:
     def __init__(self, config: Config, signer: Signer, access: Access, metrics: Metrics) -> None:
         self.workers = Workers(config)
         self._answers, self._metrics = Answers(config, signer, access), metrics
+        self._access = access
 
     def close(self) -> None:
         self.workers.close()
@@ -29,9 +30,11 @@ class Judge:
         self, caller: Caller, documents: list[Document | Problem], locate: bool
     ) -> list[Judged]:
         """By one rule, whoever asks. `locate` only insists on being shown the passages."""
-        if locate:
+        if locate and not caller.sees_passages:
             caller.require(Role.SCORES, "locate")
-        return await self.workers.judge(documents)
+        texts = sum(isinstance(document, Document) for document in documents)
+        with self._access.quota(caller).spending(caller.account, texts):
+            return await self.workers.judge(documents)
 
     def answer(
         self, caller: Caller, result: Judged, upload: Upload | None = None

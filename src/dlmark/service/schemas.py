@@ -39,47 +39,82 @@ class BatchRequest(_DetectOptions):
     texts: list[Text] = Field(min_length=1, max_length=MOST_TEXTS)
 
 
+_CONFIRMED = "The seal, which is hard to forge, passes alone."
+_COMPROMISED = "The date from which others may hold the key that matched."
+
+
 class SpanResult(BaseModel):
+    """The fields from `p_value` on are given only to tokens with the role `scores`."""
+
     start: int = Field(description="In Unicode code points.")
     end: int
     text: str
-    p_value: float
-    log10_p: float
-    key_id: str
-    tag: int | None
+    confirmed: bool = Field(description=_CONFIRMED)
+    compromised_since: str | None = Field(None, description=_COMPROMISED)
+    p_value: float | None = None
+    log10_p: float | None = None
+    key_id: str | None = None
+    tag: int | None = None
     token_name: str | None = None
 
 
-class Result(BaseModel):
-    """The fields after `receipt` are given only to tokens with the role `scores`."""
+class _Labelled(BaseModel):
+    id: str | int | None = Field(None, description="The row's own.")
+    cells: dict[str, str] | None = Field(None, description="The row's short ones, if asked for.")
+    name: str | None = Field(None, description="The one of `cells` that seems to name the row.")
+
+
+class Result(_Labelled):
+    """`spans` needs the role `checker` or `scores`, and the fields after it need `scores`."""
 
     watermarked: bool
     verdict: str
+    confirmed: bool = Field(description=_CONFIRMED)
+    caveat: str | None = Field(None, description="What this finding can be, in plain words.")
+    compromised_since: str | None = Field(None, description=_COMPROMISED)
+    keys_not_tried: list[str] | None = Field(None, description="Their marks were not looked for.")
     partial: bool = Field(description="Passages are marked, and the rest shows no sign of it.")
     fpr: float
     part: str | None = Field(None, description="The member of an archive, attachment or sheet.")
     row: int | None = Field(None, description="As a spreadsheet shows it.")
-    id: str | int | None = Field(None, description="The row's own.")
     field: str | None = None
     unread: list[str] | None = Field(None, description="What a reader sees, but was not judged.")
     guessed_encoding: str | None = None
     receipt: dict[str, Any]
+    spans: list[SpanResult] | None = None
     p_value: float | None = None
     log10_p: float | None = None
+    pairs_log10_p: float | None = Field(None, description="Of the layer that outlasts edits.")
+    seal_log10_p: float | None = None
     tokens: int | None = None
     scored: int | None = None
     key_id: str | None = None
     tag: int | None = None
     token_name: str | None = Field(None, description="Of the bearer token that has this tag.")
-    spans: list[SpanResult] | None = None
 
 
-class Unreadable(BaseModel):
+class Unreadable(_Labelled):
     source: str
     error: str
+
+
+class Suggested(BaseModel):
+    field: str | None
+    id_field: str | None
 
 
 class Results(BaseModel):
     results: list[Result | Unreadable] = Field(description="One for each text or row, in order.")
     summary: dict[str, Any] | None = Field(None, description="The counts, for a file.")
     columns: list[str] | None = Field(None, description="To choose `field` from, for a table.")
+    suggested: Suggested | None = Field(None, description="The likeliest of those columns.")
+
+
+class Session(BaseModel):
+    signed_in: bool
+    name: str | None = Field(description="The token's.")
+    roles: list[str]
+    sees_passages: bool
+    sees_scores: bool
+    can_generate: bool
+    limit: str = Field(description="On detection, in words.")

@@ -23,17 +23,14 @@ _RAW_BODY = {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
     }
 }
-_Name = Annotated[str, StringConstraints(max_length=255)]
+_Name = Annotated[str, StringConstraints(max_length=2000)]
 
 router = APIRouter()
 
 
 @router.post("/v1/detect", response_model=Result, response_model_exclude_unset=True)
-async def detect_text(
-    body: DetectRequest, service: TheService, judge: TheJudge, caller: TheCaller
-) -> Any:
+async def detect_text(body: DetectRequest, judge: TheJudge, caller: TheCaller) -> Any:
     """Judge one text."""
-    service.access.charge(caller, 1)
     [result] = await judge.judge(caller, [Document(0, "text", body.text)], body.locate)
     if isinstance(result, Problem):
         raise HTTPException(413, result.reason)
@@ -41,11 +38,8 @@ async def detect_text(
 
 
 @router.post("/v1/detect/batch", response_model=Results, response_model_exclude_unset=True)
-async def detect_batch(
-    body: BatchRequest, service: TheService, judge: TheJudge, caller: TheCaller
-) -> Any:
+async def detect_batch(body: BatchRequest, judge: TheJudge, caller: TheCaller) -> Any:
     """Judge many texts. Each counts against the rate limit."""
-    service.access.charge(caller, len(body.texts))
     documents: list[Document | Problem] = [
         Document(index, f"text {index}", text) for index, text in enumerate(body.texts)
     ]
@@ -69,6 +63,7 @@ async def detect_file(
     id_field: Annotated[_Name | None, Query(description="The column that names a row.")] = None,
     encoding: Annotated[_Name | None, Query(description="Told from the file if not given.")] = None,
     locate: bool = False,
+    cells: Annotated[bool, Query(description="Give each row's short cells, to name it.")] = False,
 ) -> Any:
     """Judge the file that is the request's body. Each row of a table counts as a text."""
     # A form parser would spool the upload to disk.
@@ -78,21 +73,23 @@ async def detect_file(
         options = Options(field, id_field, encoding=encoding)
     except InputError as error:
         raise HTTPException(422, str(error)) from None
-    service.access.charge(caller, 1)
     if not (data := await request.body()):
         raise HTTPException(422, "the file is empty")
-    documents, columns = await judge.workers.read(data, name, options)
-    if all(isinstance(item, Problem) for item in documents):
-        [first, *_] = (item for item in documents if isinstance(item, Problem))
-        detail = f"{first.source}: {first.reason_without_flags}"
-        return JSONResponse({"detail": detail, **({"columns": columns} if columns else {})}, 422)
-    service.access.charge(caller, len(documents) - 1)
+    with service.access.quota(caller).uploading(caller.account):
+        file = await judge.workers.read(data, name, options, cells)
+    problems = [item for item in file.documents if isinstance(item, Problem)]
+    if len(problems) == len(file.documents):
+        detail = f"{problems[0].source}: {problems[0].reason_without_flags}"
+        return JSONResponse({"detail": detail, **file.table}, 422)
     upload = Upload(safe(name), hashlib.sha256(data).hexdigest(), encoding)
-    results = await judge.judge(caller, documents, locate)
+    results = await judge.judge(caller, file.documents, locate)
     return {
-        "results": [judge.answer(caller, result, upload) for result in results],
+        "results": [
+            {**labels, **judge.answer(caller, result, upload)}
+            for labels, result in zip(file.labels, results, strict=True)
+        ],
         "summary": await asyncio.to_thread(_summary, results, service.config.fpr),
-        **({"columns": columns} if columns else {}),
+        **file.table,
     }
 
 

@@ -5,6 +5,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from dlmark import __version__
+from dlmark.service.schemas import Session
 from dlmark.service.state import TheCaller, TheService
 from dlmark.service.tokens import Role
 
@@ -12,13 +13,17 @@ router = APIRouter()
 
 
 @router.get("/v1/session")
-async def session(service: TheService, caller: TheCaller) -> dict[str, bool]:
-    """What the caller may do."""
-    return {
-        "signed_in": caller.token is not None,
-        "sees_scores": caller.sees_scores,
-        "can_generate": caller.may(Role.GENERATE) and service.writer is not None,
-    }
+async def session(service: TheService, caller: TheCaller) -> Session:
+    """Who the caller is, and what they may do."""
+    return Session(
+        signed_in=caller.token is not None,
+        name=caller.token.name if caller.token else None,
+        roles=[role for role in Role if caller.may(role)],
+        sees_passages=caller.sees_passages,
+        sees_scores=caller.sees_scores,
+        can_generate=caller.may(Role.GENERATE) and service.writer is not None,
+        limit=str(service.access.quota(caller)),
+    )
 
 
 @router.get("/v1/public-key", response_class=Response)
