@@ -1,11 +1,12 @@
 "use strict";
-// The writing form. It takes $, call, checkText and the "session" event from page.js.
+// The writing form. It builds on page.js.
+const MOST_SILENT_SECONDS = 180; // an output may have to wait for its turn
 let latestWriting = new AbortController();
 
 async function* serverEvents(response, signal) {
   const reader = response.body.pipeThrough(new TextDecoderStream(), { signal }).getReader();
   let pending = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await inTime(MOST_SILENT_SECONDS, reader.read())).done; ) {
     const events = (pending + chunk.value).split("\n\n");
     pending = events.pop();
     for (const event of events) {
@@ -21,7 +22,8 @@ async function* serverEvents(response, signal) {
 function clearWriting() {
   latestWriting.abort();
   latestWriting = new AbortController();
-  $("writing-error").textContent = $("writing-status").textContent = $("draft").textContent = "";
+  clearErrors();
+  $("writing-status").textContent = $("draft").textContent = "";
   $("draft").hidden = $("check-draft").hidden = true;
   return latestWriting.signal;
 }
@@ -32,7 +34,7 @@ async function write(prompt, signal) {
     stream: true,
     stream_options: { include_drafts: true },
   };
-  const response = await call("v1/chat/completions", JSON.stringify(request));
+  const response = await inTime(MOST_SILENT_SECONDS, call("v1/chat/completions", { body: JSON.stringify(request), signal }));
   let text = "";
   for await (const { error, choices } of serverEvents(response, signal)) {
     if (error) throw new Error(error.message);
@@ -43,18 +45,22 @@ async function write(prompt, signal) {
   return text;
 }
 
-document.addEventListener("session", ({ detail }) => {
-  clearWriting();
-  $("writing").hidden = !detail.can_generate;
-});
+document.addEventListener("forget", clearWriting);
+$("prompt").oninput = clearErrors;
 $("generate").onsubmit = async (event) => {
   event.preventDefault();
   const signal = clearWriting();
-  $("writing-status").textContent = "Writing…";
+  say("writing-status", "Writing…");
   const outcome = await write($("prompt").value, signal).catch((error) => error);
   if (signal.aborted) return;
-  $("writing-status").textContent = outcome === "" ? "The model wrote nothing." : "";
-  if (outcome instanceof Error) $("writing-error").textContent = `Not written: ${outcome.message}.`;
-  else $("check-draft").hidden = !outcome;
+  say("writing-status", outcome === "" ? "The model wrote nothing." : "");
+  if (outcome instanceof Error) {
+    latestWriting.abort();
+    say("writing-error", `Not written: ${outcome.message}.`);
+  } else $("check-draft").hidden = !outcome;
 };
-$("check-draft").onclick = () => checkText(($("text").value = $("draft").textContent));
+$("check-draft").onclick = () => {
+  $("text").value = $("draft").textContent;
+  keepText();
+  checkText($("text").value);
+};

@@ -9,6 +9,7 @@ from dlmark.service.state import TheService
 _POLICY = (
     "default-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'; base-uri 'none'"
 )
+_SCRIPTS = ("service.js", "service.results.js", "service.checks.js", "service.session.js")
 
 router = APIRouter(include_in_schema=False)
 
@@ -17,14 +18,16 @@ router = APIRouter(include_in_schema=False)
 async def index(service: TheService) -> Response:
     config = service.config
     page = template("service.html").render(
-        one_in=f"{round(1 / config.fpr):,}", most_megabytes=f"{config.limits.body_megabytes:g}"
+        one_in=f"{round(1 / config.fpr):,}", limits=config.limits
     )
     return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
 
 
 @router.get("/page.js")
 async def page_script() -> Response:
-    return Response(template("service.js").render(), media_type="text/javascript")
+    return Response(
+        "\n".join(template(name).render() for name in _SCRIPTS), media_type="text/javascript"
+    )
 
 
 @router.get("/writing.js")
