@@ -1,75 +1,72 @@
 """The service's page, in a real browser."""
 
 import json
-import time
 
-import httpx
 import pytest
-from helpers import marked_text
+from browsing import check, choose, everything_on, opened, sees, sign_in, type_token
 from playwright.sync_api import expect
+from serving import ALL, TOKENS, WRITER, running
 
-from dlmark.bench.local_server import local_server
+from dlmark.service.quota import Quota
 
+CHECKER = "public-test-token-of-a-checker"
 MARKUP = '\U0001f600 <img src=x onerror="document.title=1"><b>bold</b></textarea> '
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
 def site(key, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("page")
-    key.save(folder / "main.key")
-    with local_server(folder / "main.key") as server:
-        yield server, marked_text(key)
+    key.save(path := tmp_path_factory.mktemp("page") / "main.key")
+    path.with_suffix(".key.tokens").write_text(f"{TOKENS}{CHECKER} name=school role=checker")
+    with running(path, "--anonymous-rate", "1000/minute") as site:
+        yield site
 
 
 @pytest.fixture
 def page(browser, site):
-    page, faults = browser.new_page(viewport={"width": 360, "height": 700}), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda sent: site[0].url in sent.url or faults.append(sent.url))
-    page.goto(site[0].url)
-    yield page
-    assert not faults
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.close()
+    with opened(browser, site.url) as page:
+        yield page
 
 
-def sign_in(page, token):
-    page.get_by_text("Sign in to see").click()
-    page.get_by_label("Access token").fill(token)
-    page.keyboard.press("Enter")
+@pytest.fixture
+def essays(marked):
+    return f'class,pupil,essay\n7a,Annika,"Short.\nVery."\n7b,<b>Bob</b>,{marked}\n7c,Cyrus\n'
 
 
-def test_by_keyboard_to_a_verified_receipt(page, site, run, tmp_path):
-    server, marked = site
-    page.keyboard.press("Tab")
+def checks_sent(page):
+    sent = []
+    page.on("request", lambda request: "/v1/detect" in request.url and sent.append(request))
+    return sent
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def check_table(page, content):
+    choose(page, "class 7.csv", content)
+    sees(page.locator("#status"), "seem to be in the column “essay”")
+    press(page, "Tab", "Tab", "Enter")
+
+
+def test_by_keyboard_to_a_verified_receipt(page, site, marked, run, tmp_path):
+    press(page, "Tab")
     page.keyboard.insert_text(MARKUP + marked)
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
+    press(page, "Tab", "Enter")
     results = page.get_by_label("Results")
-    expect(results).to_contain_text("Contains marked text")
-    expect(results).to_contain_text("does not say who wrote")
+    sees(results.locator("h2"), "Contains marked text")
+    for words in ("does not say who wrote", "has no seal", "because you are not signed in"):
+        expect(results).to_contain_text(words)
     expect(results).not_to_contain_text("p-value")
-    for name in ("receipt.json", "checked.txt"):
-        page.keyboard.press("Tab")
+    saved = []
+    for _ in range(2):
         with page.expect_download() as download:
-            page.keyboard.press("Enter")
-        download.value.save_as(tmp_path / name)
-    public = tmp_path / "public.pem"
-    public.write_bytes(httpx.get(f"{server.url}/v1/public-key", trust_env=False).content)
-    files = (tmp_path / "receipt.json", tmp_path / "checked.txt", "--public-key", public)
-    assert run("verify", *files)[0] == 0
-
-
-def test_passages_show_when_signed_in_and_markup_stays_text(page, site, human):
-    server, marked = site
-    sign_in(page, server.token)
-    expect(page.locator("#session")).to_contain_text("Signed in.")
-    page.get_by_label("Paste a text").fill(f"{MARKUP * 40}{human[:2000]} {marked} {MARKUP}")
-    page.get_by_role("button", name="Check text").click()
-    expect(page.locator("mark")).to_contain_text(marked[30:-30])
-    expect(page.get_by_label("Results")).to_contain_text("<b>bold</b>")
-    assert page.locator("img, b").count() == 0
+            press(page, "Tab", "Enter")
+        saved.append(tmp_path / download.value.suggested_filename)
+        download.value.save_as(saved[-1])
+    assert saved[0].name == f"{saved[1].stem}.receipt.json"
+    (public := tmp_path / "public.pem").write_bytes(site.http.get("/v1/public-key").content)
+    assert run("verify", *saved, "--public-key", public)[0] == 0
 
 
 def test_a_dropped_file_is_checked_and_a_bad_one_explained(page, human):
@@ -78,91 +75,176 @@ def test_a_dropped_file_is_checked_and_a_bad_one_explained(page, human):
         dataTransfer.items.add(new File([text], name));
         document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
     }"""
-    page.evaluate(drop, ["<b>a</b>.txt", human])
+    page.evaluate(drop, ["<b>Zoë</b>.txt", human])
     expect(page.get_by_label("Results")).to_contain_text("does not mean that a person wrote it")
-    expect(page.get_by_label("Results")).to_contain_text("<b>a</b>.txt")
-    broken = {"name": "a.pdf", "mimeType": "application/pdf", "buffer": b"broken"}
-    page.locator("#file").set_input_files(broken)
-    expect(page.locator("#error")).to_contain_text("cannot be read as pdf")
+    expect(page.get_by_label("Results")).to_contain_text("<b>Zoë</b>.txt")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download receipt").click()
+    assert download.value.suggested_filename == "b-Zoë-b-txt.receipt.json"
+    choose(page, "a.pdf", "broken")
+    sees(page.locator("#error"), "cannot be read as pdf")
     expect(page.get_by_label("Results")).to_be_empty()
 
 
-def test_a_wrong_token_signs_nobody_in(page):
-    sign_in(page, "x" * 40)
-    expect(page.locator("#session")).to_contain_text("not valid")
+def test_a_wrong_token_is_explained_in_view_and_old_errors_clear(page):
+    check(page, " ")
+    sees(page.locator("#error"), "paste a text first")
+    type_token(page, "x" * 40)
+    sees(page.locator("#session"), "not valid")
+    expect(page.locator("#error")).to_be_empty()
     expect(page.locator("#writing")).to_be_hidden()
+    type_token(page, "\u201cquoted-by-a-word-processor\u201d")
+    sees(page.locator("#session"), "a character that no token has")
+    page.get_by_label("Paste a text").fill("Something else")
+    expect(page.locator("#session")).to_be_empty()
 
 
-def check(page, text):
-    page.get_by_label("Paste a text").fill(text)
-    page.get_by_role("button", name="Check text").click()
-
-
-def choose(page, name, content):
-    page.locator("#file").set_input_files(
-        {"name": name, "mimeType": "", "buffer": content.encode()}
+def test_a_table_by_keyboard_costs_one_check(page, essays):
+    results = page.get_by_label("Results")
+    sent = checks_sent(page)
+    choose(page, "class 7.csv", essays)
+    sees(page.locator("#status"), "seem to be in the column “essay”")
+    expect(page.get_by_label("Column to check")).to_be_focused()
+    press(page, "ArrowUp", "ArrowUp", "ArrowDown", "ArrowDown", "Tab", "ArrowUp", "ArrowDown")
+    press(page, "Tab", "Enter")
+    sees(results.locator("h2").first, "Summary of class 7.csv")
+    sees(results.get_by_text("documents flagged"), "1 of 2")
+    expect(results.locator("li")).to_have_text(
+        ["<b>Bob</b>, row 3: not confirmed", "Cyrus, class 7.csv:4: field 'essay' is empty"]
     )
-
-
-def test_a_table_has_a_choice_of_column_ids_a_summary_and_one_download(page, site):
-    choose(page, "class.csv", f'pupil,essay\nann,"Short.\nVery."\n<b>bob</b>,{site[1]}\n')
-    expect(page.locator("#error")).to_contain_text("among: pupil, essay. Choose the column")
-    page.get_by_label("Column to check").select_option("essay")
-    expect(page.get_by_label("Results")).to_contain_text("1 of 2 documents flagged")
-    page.get_by_label("Column that names each row").select_option("pupil")
-    page.get_by_role("link", name="row 3, id <b>bob</b>").click()
-    expect(page.locator("article:focus")).to_contain_text("Contains marked text")
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download all receipts").click()
+    page.get_by_label("Column that names each row").press("ArrowUp")
+    expect(results.locator("li").first).to_contain_text("7b, row 3")
+    press(page, "ArrowDown", "Tab", "Enter", "Tab", "Enter")
+    sees(page.locator("article:focus h2"), "Contains marked text")
+    assert len(sent) == 2  # the first only found the columns
+    names = []
+    for button in ("article:focus button", "article:first-child button"):
+        with page.expect_download() as download:
+            page.locator(button).click()
+        names.append(download.value.suggested_filename)
+    assert names == ["class-7-csv-b-Bob-b-row-3.receipt.json", "class-7-csv.receipts.json"]
     receipts = json.loads(download.value.path().read_bytes())
-    assert [(one["row"], one["watermarked"]) for one in receipts] == [(2, False), (3, True)]
+    assert [(one["id"], one["watermarked"]) for one in receipts] == [
+        ("Annika", False),
+        ("<b>Bob</b>", True),
+    ]
     choose(page, "empty.txt", "")
-    expect(page.locator("#error")).to_contain_text("the file is empty")
+    sees(page.locator("#error"), "the file is empty")
     expect(page.get_by_label("Column to check")).to_be_hidden()
 
 
-def test_passages_are_listed_and_no_verdict_outlives_its_text_or_its_token(page, site, human):
-    server, marked = site
-    results, text = page.get_by_label("Results"), f"{human[:3000]} {marked} {human[3000:6000]}"
-    sign_in(page, server.token)
-    expect(page.locator("#session")).to_contain_text("Signed in.")
-    check(page, text)
-    expect(results).to_contain_text("Contains marked text, in only a part")
-    expect(results).to_contain_text("1 marked passagePassage 1: p-value under")
+def test_a_table_under_the_rate_limit(page, site, essays, monkeypatch):
+    def limit(rate, spent):
+        monkeypatch.setattr(site.server.service.access, "_for_anyone", quota := Quota(rate))
+        quota.charge("127.0.0.1", spent)
+
+    limit("1/minute", 0)
+    check_table(page, essays)
+    sees(page.locator("#error"), "2 texts can never fit; send fewer at once, or sign in")
+    limit("2/day", 2)
+    press(page, "Enter")
+    sees(page.locator("#error"), " hours, or sign in")
+    limit("2/minute", 2)
+    press(page, "Enter")
+    sees(page.locator("#status"), "the limit is 2 texts per minute. Trying again in")
+    expect(page.locator("#error")).to_be_empty()
+    limit("2/minute", 0)
+    sent = checks_sent(page)
+    page.clock.run_for(1000)
+    assert not sent
+    page.clock.fast_forward(91_000)
+    expect(page.get_by_label("Results")).to_contain_text("1 of 2 documents flagged")
+
+
+@pytest.mark.parametrize("how", ["by the button", "by a check", "while idle"])
+def test_signing_out_or_a_revoked_token_leaves_no_work(page, site, essays, how):
+    sign_in(page, CHECKER)
+    page.get_by_label("Paste a text").press_sequentially("Dara")
+    check_table(page, essays)
+    expect(page.get_by_label("Results")).to_contain_text("Annika")
+    access = site.server.service.access
+    tokens = access.tokens
+    try:
+        if how == "by the button":
+            page.get_by_role("button", name="Sign out").press("Enter")
+            sees(page.locator("#session"), "Signed out")
+        else:
+            access.admit([])
+            if how == "by a check":
+                choose(page, "class 8.csv", essays)
+            else:
+                page.clock.fast_forward(16_000)
+            sees(page.locator("#error"), "no longer valid")
+    finally:
+        access.admit(tokens)
+    page.get_by_label("Paste a text").press("Control+z")
+    left = everything_on(page)
+    work = ("Dara", "Annika", "pupil", "class 7", "school", CHECKER)
+    assert [word for word in work if word in left] == []
+
+
+def test_each_role_is_told_what_it_sees(page, marked, human):
+    results, session = page.get_by_label("Results"), page.locator("#session")
+    for token, allowed, shown in (
+        (WRITER, "as app. Role: generate. You see verdicts, but no", "role does not allow it"),
+        (CHECKER, "passages, but no scores, for up to 5,000 texts per hour", "1: not confirmed"),
+        (ALL, "verdicts, passages and scores", "Passage 1: p-value under"),
+    ):
+        sign_in(page, token)
+        sees(session, allowed)
+        check(page, f"{MARKUP * 40}{human[:2000]} {marked} {MARKUP}")
+        expect(results).to_contain_text("Contains marked text, in only a part")
+        expect(results).to_contain_text(shown)
+        assert ("p-value" in results.inner_text()) == (token == ALL)
+        if token != ALL:
+            page.get_by_role("button", name="Sign out").click()
     page.get_by_role("link", name="Passage 1").click()
     expect(page.locator("mark")).to_be_focused()
+    expect(page.locator("mark")).to_contain_text(marked[30:-30])
+    expect(results).to_contain_text("<b>bold</b>")
+    assert page.locator("img, b").count() == 0
     page.get_by_label("Paste a text").press("x")
     expect(results).to_be_empty()
 
-    held = []  # an answer that comes after signing out
-    page.route("**/v1/detect", lambda route: held.append(route), times=1)
-    check(page, text)
-    page.get_by_role("button", name="Sign out").click()
-    with page.expect_request_finished():
-        held[0].continue_()
-    page.get_by_label("Access token").fill(server.token)
-    page.keyboard.press("Enter")
-    expect(page.locator("#session")).to_contain_text("Signed in.")
-    expect(results).to_be_empty()
 
-    page.route("**/v1/detect", lambda route: route.fulfill(status=401, json={"detail": "no"}))
-    check(page, text)
-    expect(page.locator("#error")).to_contain_text("no longer valid")
-    expect(page.get_by_label("Access token")).to_be_visible()
-
-
-def test_the_page_waits_as_long_as_it_is_told_to(page, site):
-    times = []
-    page.on("request", lambda _: times.append(time.monotonic()))
-    refusal = {"status": 429, "headers": {"Retry-After": "2"}, "json": {"detail": "the limit"}}
-    page.route("**/v1/detect", lambda route: route.fulfill(**refusal), times=1)
-    check(page, site[1])
-    expect(page.locator("#status")).to_contain_text("Trying again in")
-    expect(page.get_by_label("Results")).to_contain_text("Contains marked text")
-    assert len(times) == 2
-    assert times[1] - times[0] > 1.5
+def test_a_hung_request_is_in_view_and_ends_with_a_message(page, marked):
+    held = []
+    page.route("**/v1/**", lambda route: held.append(route))
+    check(page, marked)
+    sees(page.locator("#status"), "Checking…")
+    page.clock.fast_forward(71_000)
+    sees(page.locator("#error"), "did not answer within 70 seconds")
+    expect(page.locator("#status")).to_be_empty()
+    type_token(page, ALL)
+    sees(page.locator("#session"), "Signing in…")
+    page.clock.fast_forward(16_000)
+    sees(page.locator("#session"), "did not answer")
+    for route in held:
+        route.abort()
 
 
-def test_a_mistyped_token_is_explained(page):
-    sign_in(page, "\u201cquoted-by-a-word-processor\u201d")
-    expect(page.locator("#session")).to_contain_text("a character that no token has")
+def test_an_answer_on_its_way_is_dropped_at_signing_out(page, marked):
+    sign_in(page, ALL)
+    held = []
+    page.route("**/v1/detect", lambda route: held.append(route))
+    with page.expect_request("**/v1/detect"):
+        check(page, marked)
+    with page.expect_event("requestfailed"):
+        page.get_by_role("button", name="Sign out").click()
+    expect(page.locator("#status")).to_be_empty()
+    expect(page.locator("#error")).to_be_empty()
+    for route in held:
+        route.abort()
+
+
+def test_back_and_a_reload_keep_the_text_until_it_is_cleared(page, site):
+    text = page.get_by_label("Paste a text")
+    text.fill(MARKUP)
+    page.reload()
+    expect(text).to_have_value(MARKUP)
+    page.goto(f"{site.url}/health")
+    page.go_back()
+    expect(text).to_have_value(MARKUP)
+    page.get_by_role("button", name="Clear the page").click()
+    page.reload()
+    expect(text).to_have_value("")

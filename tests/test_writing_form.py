@@ -1,24 +1,17 @@
 """The page's writing form, in a real browser."""
 
 import pytest
+from browsing import everything_on, opened, sees, sign_in
 from playwright.sync_api import expect
 from serving import TAGGED, wait_until
-
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
 def page(browser, api):
-    page, faults = browser.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.goto(api.url)
-    page.get_by_text("Sign in to see").click()
-    page.get_by_label("Access token").fill(TAGGED)
-    page.keyboard.press("Enter")
-    page.get_by_label("Prompt").fill("Once")
-    yield page
-    assert not faults
-    page.close()
+    with opened(browser, api.url) as page:
+        sign_in(page, TAGGED)
+        page.get_by_label("Prompt").fill("Once")
+        yield page
 
 
 def test_a_second_click_replaces_the_first_run_without_an_error(page, api):
@@ -33,14 +26,25 @@ def test_a_second_click_replaces_the_first_run_without_an_error(page, api):
     expect(page.get_by_label("Results")).to_contain_text("Contains marked text")
     expect(page.get_by_label("Results")).to_contain_text("acme")
     expect(page.locator("#writing-error")).to_be_empty()
-    assert len(page.locator("#draft").inner_text().split()) == 128
+    written = page.locator("#draft").inner_text()
+    assert len(written.split()) == 128
+    page.get_by_role("button", name="Sign out").click()
+    assert not any(work in everything_on(page) for work in ("Once", written[:40], "acme"))
 
 
 def test_a_refusal_is_explained_and_the_next_run_clears_it(page):
     page.get_by_label("Prompt").fill("bababa " * 4000)
     page.get_by_role("button", name="Generate").click()
-    expect(page.locator("#writing-error")).to_contain_text("does not fit")
+    sees(page.locator("#writing-error"), "does not fit")
     page.get_by_label("Prompt").fill("Once")
     page.get_by_role("button", name="Generate").click()
     expect(page.locator("#draft")).to_be_visible()
     expect(page.locator("#writing-error")).to_be_empty()
+
+
+def test_a_silent_server_ends_with_a_message(page, api):
+    with api.held():
+        page.get_by_role("button", name="Generate").press("Enter")
+        sees(page.locator("#writing-status"), "Writing…")
+        wait_until(lambda: page.clock.fast_forward(181_000) or page.inner_text("#writing-error"))
+        sees(page.locator("#writing-error"), "did not answer")

@@ -1,12 +1,12 @@
-"""What a caller is told. Scores help to forge or strip a mark, so they need a token."""
+"""What a caller is told. Scores help to forge or strip a mark, so they need their role."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from dlmark import __version__
-from dlmark.detection.result import Detection
+from dlmark.detection.result import Detection, Span
 from dlmark.documents import Document
 from dlmark.receipts import Signer
 from dlmark.service.access import Access, Caller
@@ -19,6 +19,13 @@ _MEANINGS = {
     "contains marked text": (
         "The content contains marked text. That does not say who wrote the whole of it."
     ),
+    "contains the mark of a compromised key": (
+        "The content carries the mark of a key that others may have held since {since}. Unless it "
+        "is known to be older than that, anyone may have written it."
+    ),
+    "not fully checked": (
+        "Not every key could be tried, so the content may carry a mark that was not looked for."
+    ),
     "no watermark found": (
         "No watermark was found. That does not mean that a person wrote the content."
     ),
@@ -28,7 +35,8 @@ _MEANINGS = {
 }
 _PARTIAL = " The mark was found in only a part of it."
 _INCOMPLETE = " Some of it was not read, and the verdict says nothing about that."
-_FOR_TOKEN_HOLDERS = ("p_value", "log10_p", "tokens", "scored", "key_id", "tag")
+_SCORES_OF_A_SPAN = ("p_value", "log10_p", "key_id", "tag")
+_SCORES = (*_SCORES_OF_A_SPAN, "pairs_log10_p", "seal_log10_p", "tokens", "scored")
 
 
 @dataclass(frozen=True)
@@ -45,42 +53,68 @@ class Answers:
     def of(
         self, caller: Caller, document: Document, found: Detection, upload: Upload | None
     ) -> dict[str, Any]:
-        text, where = document.text, _place(document, upload) if upload else {}
-        verdict = "contains marked text" if found.watermarked else found.verdict
         public = {
             "watermarked": found.watermarked,
-            "verdict": verdict,
+            "verdict": _verdict(found),
+            "confirmed": found.confirmed,
+            **_those_set(found, "caveat", "compromised_since", "keys_not_tried"),
             "partial": found.partial,
             "fpr": self._config.fpr,
-            **where,
+            **(_place(document, upload) if upload else {}),
             **document.caveats,
         }
+        signed = {**public, **self._record(document, found, upload)}
+        private: dict[str, Any] = {}
+        if caller.sees_passages and found.spans is not None:
+            private["spans"] = [self._span(caller, span, document.text) for span in found.spans]
+        if caller.sees_scores:
+            private |= self._scores(found, _SCORES)
+            signed |= {"log10_p": found.log10_p, "tag": found.tag}
+        return {**public, "receipt": self._signer.sign(signed), **private}
+
+    def _record(
+        self, document: Document, found: Detection, upload: Upload | None
+    ) -> dict[str, Any]:
+        """What a receipt adds to the answer."""
+        meaning = _MEANINGS[_verdict(found)].format(since=found.compromised_since)
         remarks = _PARTIAL * found.partial + _INCOMPLETE * bool(document.unread)
-        signed = {
-            **public,
-            "meaning": _MEANINGS[verdict] + remarks + _ASSUMPTION,
-            "sha256": upload.sha256 if upload else hashlib.sha256(text.encode()).hexdigest(),
+        tried = {key.id: key for key in self._config.keys}
+        digest = upload.sha256 if upload else hashlib.sha256(document.text.encode()).hexdigest()
+        return {
+            "meaning": meaning + remarks + _ASSUMPTION,
+            "sha256": digest,
             **({"encoding": upload.encoding} if upload and upload.encoding else {}),
-            "key_id": found.key_id or self._config.keys[0].id,
-            "keys_tried": [key.id for key in self._config.keys],
+            "key_id": found.key_id or next(iter(tried)),
+            "keys_tried": list(tried),
             "detector": f"dlmark {__version__}",
             "time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         }
-        if not caller.sees_scores:
-            return {**public, "receipt": self._signer.sign(signed)}
-        private = {name: getattr(found, name) for name in _FOR_TOKEN_HOLDERS}
-        private["token_name"] = self._access.owner_of(found.tag)
-        if found.spans is not None:
-            private["spans"] = [
-                {
-                    **asdict(span),
-                    "text": text[span.start : span.end].encode(errors="replace").decode(),
-                    "token_name": self._access.owner_of(span.tag),
-                }
-                for span in found.spans
-            ]
-        signed |= {"log10_p": found.log10_p, "tag": found.tag}
-        return {**public, "receipt": self._signer.sign(signed), **private}
+
+    def _span(self, caller: Caller, span: Span, text: str) -> dict[str, Any]:
+        return {
+            "start": span.start,
+            "end": span.end,
+            "text": text[span.start : span.end].encode(errors="replace").decode(),
+            "confirmed": span.confirmed,
+            **(self._scores(span, _SCORES_OF_A_SPAN) if caller.sees_scores else {}),
+        }
+
+    def _scores(self, found: Detection | Span, names: tuple[str, ...]) -> dict[str, Any]:
+        scores = {name: getattr(found, name) for name in names}
+        return {**scores, "token_name": self._access.owner_of(found.tag)}
+
+
+def _verdict(found: Detection) -> str:
+    """A program that reads nothing else must not be misled."""
+    if not found.watermarked:
+        return "not fully checked" if found.keys_not_tried else found.verdict
+    if found.compromised_since:
+        return "contains the mark of a compromised key"
+    return "contains marked text"
+
+
+def _those_set(found: Detection | Span, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(found, name))}
 
 
 def _place(document: Document, upload: Upload) -> dict[str, Any]:

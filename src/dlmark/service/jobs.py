@@ -8,6 +8,7 @@ from typing import Any
 
 from dlmark.core.processes import become_worker
 from dlmark.documents import Document, Options, Problem, Row, to_document
+from dlmark.documents.base import Item
 from dlmark.documents.columns import Survey, cells_of, own_name
 from dlmark.documents.files import FileReader
 from dlmark.documents.judging import Judged, judge_documents
@@ -45,11 +46,12 @@ def warm_up(config: Config) -> None:
 
 def read(data: bytes, name: str, options: Options, cells: bool) -> Contents:
     survey, characters = Survey(), 0
-    items: list[Document | Row | Problem] = []
+    items: list[Item] = []
+    documents: list[Document | Problem] = []
     for item in FileReader(every_column=cells).read(io.BytesIO(data), name, options):
         items.append(item)
         survey.add(item)
-        document = to_document(item, options.field)
+        documents.append(document := to_document(item, options.field))
         characters += len(document.text) if isinstance(document, Document) else 0
         if len(items) > MOST_TEXTS or characters > _MOST_CHARACTERS:
             raise TooLargeError(
@@ -57,24 +59,23 @@ def read(data: bytes, name: str, options: Options, cells: bool) -> Contents:
             )
     suggested = {"field": survey.text_column, "id_field": survey.name_column}
     return Contents(
-        _documents(items, options),
+        _with_ids(items, options.field, options.id_field) if options.id_field else documents,
         [_labels(item, options.id_field, cells) for item in items],
         {"columns": survey.columns, "suggested": suggested} if survey.columns else {},
     )
 
 
-def _documents(items: list[Document | Row | Problem], options: Options) -> list[Document | Problem]:
-    """Sheets differ, so the column of names is a fault only if no row has it."""
-    column = options.id_field
-    has_it = [bool(column and isinstance(item, Row) and item.has(column)) for item in items]
+def _with_ids(items: list[Item], field: str, id_field: str) -> list[Document | Problem]:
+    """Sheets differ, so a missing column of names is a fault only if no row has it."""
+    has_it = [isinstance(item, Row) and item.has(id_field) for item in items]
     is_a_fault = not any(has_it)
     return [
-        to_document(item, options.field, column if has or is_a_fault else None)
+        to_document(item, field, id_field if has or is_a_fault else None)
         for item, has in zip(items, has_it, strict=True)
     ]
 
 
-def _labels(item: Document | Row | Problem, id_field: str | None, cells: bool) -> dict[str, Any]:
+def _labels(item: Item, id_field: str | None, cells: bool) -> dict[str, Any]:
     labels: dict[str, Any] = {}
     if isinstance(item, Row) and (own := item.id_from(id_field or "id")) != item.source:
         labels["id"] = own  # for an error: a verdict has its own
