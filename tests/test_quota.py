@@ -1,7 +1,6 @@
 """The rate limit, on a clock that the test sets."""
 
 from contextlib import ExitStack
-from unittest import mock
 
 import pytest
 from fastapi import HTTPException
@@ -22,7 +21,8 @@ def refusal(quota, texts):
 @given(st.lists(st.tuples(st.integers(0, 70), st.integers(1, 30)), min_size=2, max_size=8))
 def test_the_wait_is_true_to_the_second_however_often_one_asks(requests):
     now = 1e9 + 0.37
-    with mock.patch("time.time", lambda: now):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("time.time", lambda: now)
         quota = Quota("30/minute")
         for pause, texts in requests:
             now += pause

@@ -78,7 +78,7 @@ class Answers:
         """What a receipt adds to the answer."""
         meaning = _MEANINGS[_verdict(found)].format(since=found.compromised_since)
         remarks = _PARTIAL * found.partial + _INCOMPLETE * bool(document.unread)
-        tried = {key.id: key for key in self._config.keys}
+        tried = {key.id: key for key in self._config.tried}
         digest = upload.sha256 if upload else hashlib.sha256(document.text.encode()).hexdigest()
         return {
             "meaning": meaning + remarks + _ASSUMPTION,
@@ -86,6 +86,9 @@ class Answers:
             **({"encoding": upload.encoding} if upload and upload.encoding else {}),
             "key_id": found.key_id or next(iter(tried)),
             "keys_tried": list(tried),
+            "technique": tried[found.key_id].technique
+            if found.watermarked and found.key_id
+            else None,
             "detector": f"dlmark {__version__}",
             "time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         }

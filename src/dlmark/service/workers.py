@@ -33,7 +33,7 @@ _RETRY = {"Retry-After": "5"}
 class Workers:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._tries = sum(key.engine.tries for key in config.keys)
+        self._tries = sum(key.engine.tries for key in config.tried)
         self._waiting = 0
         self.healthy = True  # False while even a new pool fails
         self._pool = self._new_pool()
@@ -46,7 +46,7 @@ class Workers:
         _end(self._pool)
 
     async def read(self, data: bytes, name: str, options: Options, cells: bool) -> jobs.Contents:
-        return await self.confined(jobs.read, data, name, options, cells)
+        return await self._confined(jobs.read, data, name, options, cells)
 
     async def judge(self, documents: list[Document | Problem]) -> list[Judged]:
         # Even an empty text takes some time.
@@ -55,22 +55,18 @@ class Workers:
             return await self._batcher.judge(documents)
         if characters <= _SMALL_CHARACTERS and characters * self._tries <= _WORK_IN_THREAD:
             return await asyncio.to_thread(jobs.judge, documents, self._config)
-        return await self.confined(jobs.judge, documents)
+        return await self._confined(jobs.judge, documents)
 
-    async def confined(
-        self, job: Callable[..., T], *arguments: Any, seconds: float | None = None
-    ) -> T:
-        """In a worker process, under the limits on time and memory."""
+    async def _confined(self, job: Callable[..., T], *arguments: Any) -> T:
         limits = self._config.limits
-        seconds = limits.job_seconds if seconds is None else seconds
         if self._waiting >= _MOST_WAITING:
             raise HTTPException(503, "too many large jobs are waiting; try again soon", _RETRY)
         self._waiting += 1
         try:
-            return await self._in_a_working_pool(job, arguments, seconds)
+            return await self._in_a_working_pool(job, arguments)
         except TimeoutError:
             raise HTTPException(
-                413, f"this takes more than the limit of {seconds:g} seconds"
+                413, f"this takes more than the limit of {limits.job_seconds:g} seconds"
             ) from None
         except (ProcessExpired, MemoryError):
             raise HTTPException(
@@ -81,14 +77,12 @@ class Workers:
         finally:
             self._waiting -= 1
 
-    async def _in_a_working_pool(
-        self, job: Callable[..., T], arguments: tuple[Any, ...], seconds: float
-    ) -> T:
+    async def _in_a_working_pool(self, job: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         """Pebble gives up its whole pool when a worker dies while it is idle."""
         for _ in range(2):
             pool = self._pool
             with contextlib.suppress(BrokenProcessPool):
-                result: T = await self._in_pool(pool, job, arguments, seconds)
+                result: T = await self._in_pool(pool, job, arguments)
                 self.healthy = True
                 return result
             if self._pool is pool:
@@ -97,11 +91,9 @@ class Workers:
         self.healthy = False
         raise HTTPException(503, "the workers that read files do not start", _RETRY)
 
-    async def _in_pool(
-        self, pool: Any, job: Callable[..., T], arguments: tuple[Any, ...], seconds: float
-    ) -> Any:
+    async def _in_pool(self, pool: Any, job: Callable[..., T], arguments: tuple[Any, ...]) -> Any:
         try:
-            future = pool.schedule(job, arguments, timeout=seconds)
+            future = pool.schedule(job, arguments, timeout=self._config.limits.job_seconds)
         except RuntimeError:
             raise BrokenProcessPool from None
         waiting = asyncio.wrap_future(future)
