@@ -108,7 +108,7 @@ def test_a_receipt_verifies_for_its_content_and_key_alone(anyone, run, marked, k
     assert verify(answer)[0] == 0
     for name in set(signed) - {"format", "version"}:
         status, said = verify(signed | {name: "changed"})
-        assert (status, "signature does not match" in said) == (1, True)
+        assert (status, "the receipt was changed" in said) == (1, True)
     content.write_bytes(content.read_bytes() + b"!")
     assert "is for other content" in verify(signed)[1]
 
