@@ -17,7 +17,7 @@ from dlmark.core.noise import Noise, derive
 from dlmark.core.settings import Value
 from dlmark.core.states import Change, History, State, changed
 from dlmark.core.vocabulary import Vocabulary
-from dlmark.errors import InputError, KeyFileError, ModelError, first_line
+from dlmark.errors import InputError, KeyFileError, MissingExtraError, ModelError, first_line
 from dlmark.schemes import find_scheme
 from dlmark.schemes.base import Scheme
 
@@ -275,7 +275,7 @@ class Key:
         """Why the key cannot be tried, if its tokenizer is not to be had."""
         try:
             _ = self.vocabulary
-        except ModelError as error:
+        except (ModelError, MissingExtraError) as error:
             return str(error)
         return None
 

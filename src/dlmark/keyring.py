@@ -35,6 +35,8 @@ def read_keys(*paths: str | Path) -> dict[str, Key]:
 
 def reconciled(keys: Sequence[Key]) -> list[Key]:
     """Copies of a secret share one state, so that a backup never undoes a retirement or a leak."""
+    if len(keys) == 1:
+        return list(keys)
     latest = {key.id: key for key in sorted(keys, key=_changed_at)}
     leaked = [key for key in keys if key.compromised_since]
     latest |= {key.id: key for key in sorted(leaked, key=_changed_at, reverse=True)}

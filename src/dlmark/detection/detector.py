@@ -18,6 +18,7 @@ from dlmark.detection.readings import Reading, readings
 from dlmark.detection.result import FEWEST_SCORED, Detection, Span, p_values
 from dlmark.errors import InputError, TooLargeError
 from dlmark.key import Key
+from dlmark.keyring import reconciled, usable
 from dlmark.schemes.base import ID_LIMIT, Passage, Scheme, Score
 
 DEFAULT_FPR = 1e-3
@@ -71,6 +72,7 @@ def detect(
 
     A text is a string, or token ids as a list, array or tensor. `fpr` is the share of texts
     written without the key that may be flagged. `locate` also searches for marked passages.
+    A key whose tokenizer is not to be had is named in `keys_not_tried`, unless all are so.
     """
     return _one_or_many(texts, key, fpr, _Search.EVEN if locate else _Search.NONE)
 
@@ -117,11 +119,33 @@ def _one_or_many(texts: Any, key: Keys, fpr: float, search: _Search) -> Detectio
 def _detections(
     texts: Iterable[Any], keys: list[Key], fpr: float, search: _Search
 ) -> Iterator[Detection]:
+    tried = keys if len(keys) == 1 else usable(keys)
+    untried = tuple(key.id for key in keys if key not in tried)
+    leaks = {key.id: since for key in keys if (since := key.compromised_since)}
     for batch in batched(map(_checked, texts), len):
-        by_key = [_tries(batch, one, search) for one in keys]
+        by_key = [_tries(batch, one, search) for one in tried]
         tries = [list(chain(*groups)) for groups in zip(*by_key, strict=True)]
         for text, found in zip(batch, _verdicts(tries, fpr, search), strict=True):
-            yield replace(found, partial=True) if _is_partial(text, found, keys) else found
+            is_partial = _is_partial(text, found, tried)
+            if is_partial or untried:
+                found = replace(found, partial=is_partial, keys_not_tried=untried)
+            yield _after_leaks(found, leaks) if leaks else found
+
+
+def _after_leaks(found: Detection, leaks: dict[str, str]) -> Detection:
+    """Whoever holds a key can forge its seal too, so a compromised one confirms nothing."""
+    since = leaks.get(found.key_id or "")
+    spans = found.spans and tuple(
+        replace(
+            span,
+            confirmed=span.confirmed and not since and span.key_id not in leaks,
+            compromised_since=leaks.get(span.key_id),
+        )
+        for span in found.spans
+    )
+    return replace(
+        found, confirmed=found.confirmed and not since, compromised_since=since, spans=spans
+    )
 
 
 def check_fpr(fpr: float) -> None:
@@ -139,7 +163,7 @@ def distinct_keys(key: Keys) -> list[Key]:
     keys = list(key) if isinstance(key, list | tuple) else [key]
     if not keys or not all(isinstance(one, Key) for one in keys):
         raise InputError("key must be a dlmark.Key or a list of them; see Key.load")
-    return list(dict.fromkeys(one for one in keys if isinstance(one, Key)))
+    return list(dict.fromkeys(reconciled([one for one in keys if isinstance(one, Key)])))
 
 
 def batched(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:

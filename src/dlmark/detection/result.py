@@ -14,6 +14,10 @@ _UNCONFIRMED = (
     "Not confirmed: the text may be short, may have been edited, or may be an imitation of the "
     "mark by someone who has studied the model's outputs."
 )
+_COMPROMISED = (
+    "Compromised key: others may have held it since {}. Unless the text is known to be older, "
+    "anyone may have written it, with any tag."
+)
 _NO_SEAL = "This key has no seal, so it cannot tell the model's text from an imitation of its mark."
 
 
@@ -28,6 +32,7 @@ class Span:
     key_id: str
     tag: int | None
     confirmed: bool = False  # the seal passes in this passage alone
+    compromised_since: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,12 +56,14 @@ class Detection:
     pairs_log10_p: float | None = None
     seal_log10_p: float | None = None
     compromised_since: str | None = None  # the date from which others may hold the key that matched
-    keys_not_tried: tuple[str, ...] = ()
+    keys_not_tried: tuple[str, ...] = ()  # their tokenizers were not to be had
 
     @property
     def verdict(self) -> str:
         if self.watermarked:
-            return "watermark found"
+            return "watermark found" + ", under a compromised key" * bool(self.compromised_since)
+        if self.keys_not_tried:
+            return "not fully checked"
         return "too short to judge" if self.too_short else "no watermark found"
 
     @property
@@ -64,6 +71,8 @@ class Detection:
         """What a finding can be, in plain words."""
         if not self.watermarked:
             return None
+        if self.compromised_since:
+            return _COMPROMISED.format(self.compromised_since)
         if self.confirmed:
             return _CONFIRMED
         return _NO_SEAL if self.seal_log10_p is None else _UNCONFIRMED
