@@ -116,7 +116,7 @@ def test_steering_never_brings_in_a_number_a_name_or_a_negation():
 
 def test_a_guarded_answer_comes_out_whole_and_an_unguarded_one_does_not():
     key = make_key("pair", SMOLLM)
-    answer = key.vocabulary.encode(['{"note": "' + "keep each of these words " * 6 + '"}'])[0]
+    answer = key.vocabulary.encode(['{"' + "keep each of these words " * 6 + '": 1}'])[0]
     logits = torch.full((len(answer) + 1, 49_152), -30.0)
     logits[:, key.vocabulary.encode([" big small good new"])[0]] = -0.5
     logits[np.arange(1, len(logits)), answer] = 0

@@ -11,7 +11,6 @@ from dlmark.core.clocks import Clocks, draw
 from dlmark.core.settings import Settings, setting
 from dlmark.errors import InputError
 from dlmark.key import Key
-from dlmark.marking.guard import Guard
 from dlmark.marking.steering import Steering
 from dlmark.schemes.base import NO_CELL, Method, Scheme, distinct
 
@@ -73,6 +72,8 @@ class Mark:
         self.clocks = Clocks(self.marker.uniforms, scheme.cell_count, rng)
         self.steering = None
         if marking.target_p is not None:
+            from dlmark.marking.guard import Guard  # it needs Numba
+
             guard = Guard(scheme.vocabulary if marking.guard else None, prompt, end_ids)
             self.steering = Steering(self.marker, guard, marking.target_p, scheme.tries, length)
 

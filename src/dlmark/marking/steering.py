@@ -10,13 +10,16 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import repeat
 from statistics import NormalDist
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dlmark.core.arrays import Floats, Ints
-from dlmark.marking.guard import Guard
 from dlmark.schemes.base import NO_CELL, Marker
+
+if TYPE_CHECKING:
+    from dlmark.marking.guard import Guard
 
 PLAUSIBLE_TOKENS = 16
 # Of the probability of a position's best token, before temperature. A sharp model has too few such
@@ -51,7 +54,7 @@ class Plausible:
 
 class Steering:
     def __init__(
-        self, marker: Marker, guard: Guard, target_p: float, tries: int, length: int
+        self, marker: Marker, guard: "Guard", target_p: float, tries: int, length: int
     ) -> None:
         self._marker, self._guard, self._length = marker, guard, length
         self.target_p = target_p

@@ -1,0 +1,21 @@
+"""What steering leaves alone, because it has one right form. This package needs Numba.
+
+An output is read once, from the left, into one row of numbers. `spans` follows code, strings and
+formulas there, and `spelling` the word at hand.
+"""
+
+from dlmark.marking.guard.classes import Classes, classes_of
+from dlmark.marking.guard.permits import may_enter, settle, start, survey
+from dlmark.marking.guard.single import Guard
+from dlmark.marking.guard.state import STATE_WORDS
+
+__all__ = [
+    "STATE_WORDS",
+    "Classes",
+    "Guard",
+    "classes_of",
+    "may_enter",
+    "settle",
+    "start",
+    "survey",
+]

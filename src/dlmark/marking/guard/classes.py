@@ -1,0 +1,100 @@
+"""What the guard knows of each token of a vocabulary, whatever stands around it."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dlmark.core.arrays import Ints
+from dlmark.core.vocabulary import Vocabulary
+from dlmark.marking.guard import lexicon, words
+
+# The kinds of character. Chinese and Japanese letters are WIDE: each is a word by itself.
+# A PIECE is part of a character. A BREAK is a sign that parts words as a space does.
+LOWER, UPPER, PIECE, WIDE, BREAK, SPACE, NEWLINE, DIGIT, SIGN = range(9)
+KIND_BITS = 4
+
+# A token's entry. It enters where a permit has each of its first four bits.
+ENTERS, CAPITAL = 1, 2
+SYNTAX = 4  # an apostrophe or a line break, which could end a string or a comment
+GLUES = 8  # it goes on with the word before it
+PLAIN = 16  # it may be replaced
+HOLDS_NEXT = 32
+LOCAL = 64  # it is a fixed word in some language
+START_SHIFT, START_BITS = 7, 26  # of its characters
+HASH_SHIFT = START_SHIFT + START_BITS  # of its word, if it is CAPITAL or LOCAL
+
+_WIDE = re.compile("[\u3000-\u9fff\uff00-\uffef]")
+_PUNCTUATION = re.compile("[.,;:!?\u3001\u3002\uff0c\uff01\uff1f\uff1a\uff1b-]")
+_SYNTAX = re.compile("['\u2019][a-z]*|\n+")
+_NEGATING = frozenset(["t", "'t", "\u2019t"])
+
+
+class Classes(NamedTuple):
+    entries: Ints  # the lexicon's slots, each token's entry, and one to end the last token
+    characters: NDArray[np.int32]  # of all tokens: the code in lower case, above the kind
+
+
+@lru_cache(maxsize=8)
+def classes_of(vocabulary: Vocabulary | None) -> Classes:
+    """Without a vocabulary, nothing is guarded."""
+    if vocabulary is None:
+        return Classes(np.zeros(0, np.int64), np.zeros(0, np.int32))
+    texts = _spellings(vocabulary)
+    entries = np.array([*map(_entry, texts), 0], np.int64)
+    entries |= np.cumsum([0, *map(len, texts)]) << START_SHIFT
+    codes = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32)
+    used = np.flatnonzero(np.bincount(codes))
+    characters = np.zeros(used[-1] + 1, np.int32)
+    characters[used] = [ord(char.lower()[0]) << KIND_BITS | _kind(char) for char in map(chr, used)]
+    return Classes(np.concatenate([lexicon.table(), entries]), characters[codes])
+
+
+def _spellings(vocabulary: Vocabulary) -> list[str]:
+    """Each token's text inside a sentence: decoded alone, it may lose its space."""
+    tokenizer = vocabulary.tokenizer
+    anchor = tokenizer.encode("a", add_special_tokens=False).ids
+    rows = [anchor, *([*anchor, token] for token in range(len(vocabulary.tokens)))]
+    first, *texts = tokenizer.decode_batch(rows, skip_special_tokens=False)
+    return [text[len(first) :] for text in texts]
+
+
+def _kind(char: str) -> int:
+    if char == "\n":
+        return NEWLINE
+    if char.isspace():
+        return SPACE
+    if char == "\ufffd":
+        return PIECE
+    category = unicodedata.category(char)[0]
+    if category == "N":
+        return DIGIT
+    if _WIDE.match(char) or char in "\u2014\u2026":
+        return WIDE if category == "L" else BREAK
+    if category in "LM":
+        return LOWER if char == char.lower() else UPPER
+    return SIGN
+
+
+def _entry(text: str) -> int:
+    word = text.removeprefix(" ")
+    if not (word.isalpha() or (word and all(_kind(char) <= UPPER for char in word))):
+        if _PUNCTUATION.fullmatch(text):
+            return PLAIN | ENTERS | GLUES * (text == "-")
+        if _SYNTAX.fullmatch(text) and text not in _NEGATING:
+            return PLAIN | ENTERS | SYNTAX | GLUES * (text[0] != "\n")
+        return 0
+    if not word.isascii() and _WIDE.search(word):
+        is_fixed = words.WIDE_FIXED.search(words.WIDE_HARMLESS.sub("", word))
+        return (PLAIN | ENTERS) * (not is_fixed) | HOLDS_NEXT * word.endswith(words.WIDE_OPEN)
+
+    lower = word.lower()
+    meaning = lexicon.meanings().get(lower, 0)
+    entry = PLAIN | GLUES * (word == text) | CAPITAL * (word != lower)
+    entry |= LOCAL * (meaning >= lexicon.LOCAL)
+    if not (meaning & lexicon.FIXED or text in _NEGATING):
+        entry |= ENTERS
+    return entry | lexicon.hash_of(lower) << HASH_SHIFT if entry & (CAPITAL | LOCAL) else entry
