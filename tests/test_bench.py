@@ -23,7 +23,7 @@ def out(tmp_path_factory):
     return tmp_path_factory.mktemp("runs")
 
 
-SLOW = ("correctness", "designs", "low-entropy", "tags")
+SLOW = ("compare", "correctness", "low-entropy", "tags")  # test_compare.py runs the first
 PRESETS = [
     pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
     for name in (*PAPER, *BEYOND)
@@ -32,12 +32,10 @@ PRESETS = [
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_preset_writes_its_tables_and_the_report(run, bench_options, out, preset, monkeypatch):
-    short = {"length": 16, "temperature": 0.5, "sharpen": 3}
-    monkeypatch.setattr("dlmark.bench.presets.steering.GREEDY", short | {"temperature": 0})
-    monkeypatch.setattr("dlmark.bench.presets.steering._OTHER_SETTINGS", [short])
+    short = {"length": 16, "temperature": 0, "sharpen": 3}
+    monkeypatch.setattr("dlmark.bench.presets.steering.GREEDY", short)
     monkeypatch.setattr("dlmark.bench.presets.sharp_exact._SETTINGS", [(2, 16)])
     monkeypatch.setattr("dlmark.bench.presets.sharpness._LENGTH", 8)
-    monkeypatch.setattr("dlmark.bench.presets.compare._SCHEMES", ["eth:delta=2"])
     monkeypatch.setattr("dlmark.bench.presets.forgery._SCHEMES", ["strict:target_p=none,0.1"])
     monkeypatch.setattr("dlmark.bench.presets.forgery._LENGTH", 40)
     monkeypatch.setattr("dlmark.bench.presets.false_positives._KEYS", 3)

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import threading
+from dataclasses import astuple
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from xml.etree import ElementTree
@@ -20,13 +21,14 @@ from transformers import AutoTokenizer, T5Config, T5ForConditionalGeneration
 from dlmark import InputError, detect, load_model
 from dlmark.bench import public_data, rewriting
 from dlmark.bench.chain import Chain
+from dlmark.bench.comparison import excerpts
 from dlmark.bench.context import Bench
 from dlmark.bench.data import Data
 from dlmark.bench.entries import entries
 from dlmark.bench.exports import export
 from dlmark.bench.forger import Forger, contexts, kindred
 from dlmark.bench.presets.compare import roc
-from dlmark.bench.results import median, share
+from dlmark.bench.results import mean_share, median, share
 from dlmark.schemes.profiles import PROFILES
 
 
@@ -61,25 +63,31 @@ def test_a_comparison_with_own_data_and_every_attack(run, models, human, tmp_pat
         *("--human", tmp_path / "h.txt", "--attack", "all", "--translator", tmp_path / "t5"),
         *("--rewriter", models[models.index("--judge") + 1], "--embedder", models[1]),
         *("--scheme", "stem:target_p=none,1e-4", "--scheme", "unigram:delta=0"),
+        *("--scheme", "eth:delta=4:temperature=0.5:remasking=random:count=1"),
     )
     assert status == 0
     assert " left" in log
     tables = tables_of(out)
     assert [(row[0], row[1]) for row in tables["Quality and detection"]] == [
+        ("no mark temperature=0.5 remasking=random", ""),
         ("no mark", ""),
         ("stem", "yes"),
         ("stem, target_p=0.0001", "no"),
         ("unigram, delta=0", "no"),
+        ("eth temperature=0.5 remasking=random, delta=4", "no"),
     ]
-    _, exact, _, nothing = tables["Quality and detection"]
+    _, _, exact, _, nothing, theirs = tables["Quality and detection"]
+    assert (exact[2], theirs[2]) == (2, 1)
+    attacked = tables["Found at 0.01 after each attack"]
+    assert [row[9:11] for row in tables["Side by side"]] == [[row[2], row[8]] for row in attacked]
     assert (exact[7]["value"], nothing[7]["value"]) == (1, 0)
     assert nothing[-1] == "over 32"
     assert {f"The attack {name}" for name in ("remasked", "translated", "rewritten")} < set(tables)
     assert tables["The attack remasked"][0][2]["value"] < 1
     assert "Human text that was flagged" in printed
-    assert ["Why so" in path.read_text() for path in out.glob("samples/*.jsonl")] == [True] * 4
+    assert ["Why so" in path.read_text() for path in out.glob("samples/*.jsonl")] == [True] * 6
     drawn = list(out.glob("exports/compare/*.svg"))
-    assert len(drawn) == 6
+    assert len(drawn) == 7
     assert all(ElementTree.parse(path).getroot().tag.endswith("svg") for path in drawn)
 
 
@@ -133,6 +141,8 @@ def test_a_choice_gives_its_entries(bench, choice, names):
     [
         ("nope", "not installed"),
         ("eth:strength=1", "one of gamma, delta"),
+        ("eth:count=0", "count must be"),
+        ("eth:remasking=nope", "remasking must be"),
         ("eth:delta=much", "delta must be"),
         ("eth:target_p=0.1", "needs an exact scheme"),
         ("gumbel:every_step=maybe", "true or false"),
@@ -143,6 +153,25 @@ def test_a_bad_choice_is_refused_before_any_writing(bench, choice, cause):
     bench.sampling = {"temperature": 0}
     with pytest.raises(InputError, match=cause):
         entries(bench, choice)
+
+
+def test_an_entrys_own_sampling_holds_for_its_unmarked_twin_too(bench):
+    [entry] = entries(bench, "eth:delta=4:temperature=0.5:block-length=25")
+    assert entry.arm.key_settings == {"delta": 4}
+    assert entry.arm.options == entry.plain.options == {"temperature": 0.5, "block_length": 25}
+    assert entry.plain.scheme is None
+
+
+@given(st.integers(0, 300))
+def test_excerpts_are_whole_and_reach_both_ends(length):
+    parts = excerpts(list(range(length)))
+    assert all(part == list(range(part[0], part[0] + 100)) for part in parts)
+    assert (parts[0][-1] == length - 1 and parts[-1][0] < 20) if length >= 100 else not parts
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=50))
+def test_a_mean_of_shares_has_the_interval_of_single_trials(hits):
+    assert astuple(mean_share(hits)) == pytest.approx(astuple(share(hits)), abs=1e-9)
 
 
 def test_the_roc_takes_no_p_value_on_trust():

@@ -121,7 +121,7 @@ def test_a_half_finished_scan_goes_on(run, tmp_path, release, keys, flags):
 @pytest.mark.parametrize(
     ("release", "preset", "arguments"),
     [
-        (FIRST, "variety", ["--data", FIRST / "bench" / "data", "--side-count", 2]),
+        (FIRST, "variety", ["--data", FIRST / "bench" / "data", "--side-count=2", "--ours=pair"]),
         (SECOND, "compare", ["--repeat", SECOND / "bench" / "out" / "manifest.json"]),
     ],
     ids=RELEASES,

@@ -33,10 +33,11 @@ ATTACKS = {
 }
 
 
-def chosen(names: Sequence[str]) -> dict[str, Attack]:
-    """Those that take no model, and those that are named."""
-    if unknown := [name for name in names if name not in (*ATTACKS, "all")]:
-        raise InputError(f"there is no attack {unknown[0]!r}; there are all, {', '.join(ATTACKS)}")
+def chosen(names: Sequence[str], also: Sequence[str] = ()) -> dict[str, Attack]:
+    """Those that take no model, and those that are named. The caller makes those of `also`."""
+    known = ("all", *ATTACKS, *also)
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"there is no attack {unknown[0]!r}; there are {', '.join(known)}")
     return {
         name: attack
         for name, attack in ATTACKS.items()

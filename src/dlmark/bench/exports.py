@@ -28,14 +28,21 @@ def export(folder: Path, blocks: Sequence[dict[str, Any]]) -> None:
             columns, rows = block["columns"], block["rows"]
             write_whole(folder / f"{name}.tex", _latex(columns, rows))
         else:
-            columns = ["series", block["x_label"], block["y_label"]]
-            rows = [[label, *point] for label, line in block["series"].items() for point in line]
+            columns, rows = _points(block)
             write_whole(folder / f"{name}.svg", draw(block))
         write_whole(folder / f"{name}.csv", _csv(columns, rows))
 
 
 def file_name(number: int, block: dict[str, Any]) -> str:
     return f"{number:02}-{re.sub('[^a-z0-9]+', '-', block['title'].lower())[:60].strip('-')}"
+
+
+def _points(block: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
+    if block["kind"] == "panels":
+        rows = [[plot["title"], *row] for plot in block["plots"] for row in _points(plot)[1]]
+        return ["panel", "series", "x", "y"], rows
+    rows = [[label, *point] for label, line in block["series"].items() for point in line]
+    return ["series", block["x_label"], block["y_label"]], rows
 
 
 def _latex(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -26,6 +26,7 @@ class Recipe:
     revisions: dict[str, str]  # of the models that came from the hub
     data: dict[str, str]  # the checksum of each part that was read
     sampling: dict[str, Any]  # with the model's defaults, for the reader
+    ours: str = "pair"  # as it was in every run that did not record it
 
     def check_data(self, bench: Bench) -> None:
         for part in PARTS:
@@ -47,6 +48,7 @@ def record(bench: Bench, preset: str, arguments: list[str]) -> None:
         bench.revisions_used,
         {part: bench.data.checksum(part) for part in bench.data.parts_read},
         bench.sampling_used,
+        bench.ours,
     )
     path = bench.out / "manifest.json"
     with FileLock(bench.out / ".manifest.lock"):
@@ -66,7 +68,7 @@ def read(path: Path) -> dict[str, Recipe]:
             isinstance(text, str)
             for each in recipes.values()
             for table in (each.versions, each.revisions, each.data)
-            for text in [*table.values(), *each.arguments]
+            for text in [*table.values(), *each.arguments, each.ours]
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         is_whole = False

@@ -41,6 +41,17 @@ def share(outcomes: Iterable[Any]) -> Estimate:
     return Estimate(float(hits.mean()), float(interval.low), float(interval.high), len(hits), True)
 
 
+def mean_share(shares: Iterable[float]) -> Estimate:
+    """Of texts that are each tried many times. Wilson's interval counts a text as one trial."""
+    values = list(shares)
+    if not values:
+        return share([])
+    count, centre, z = len(values), statistics.fmean(values), float(stats.norm.ppf(0.975))
+    radius = z * math.sqrt(centre * (1 - centre) / count + (z / count) ** 2 / 4)
+    low, high = ((centre + z**2 / count / 2 + r) / (1 + z**2 / count) for r in (-radius, radius))
+    return Estimate(centre, max(low, 0), min(high, 1), count, True)
+
+
 def found(log10_ps: Iterable[float], level: float) -> Estimate:
     return share(log10_p <= math.log10(level) for log10_p in log10_ps)
 
@@ -93,6 +104,15 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Panels:
+    """Plots in one picture, with one legend."""
+
+    title: str
+    plots: Sequence[Plot]
+    kind: str = "panels"
+
+
+@dataclass(frozen=True)
 class Section:
     method: str
-    blocks: list[Table | Plot] = field(default_factory=list)
+    blocks: Sequence[Table | Plot | Panels] = field(default_factory=list)

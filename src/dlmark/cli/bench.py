@@ -27,7 +27,7 @@ _MODELS = {
     "translator": "a T5 that translates to German and back (default: Flan-T5-base)",
     "embedder": "tells whether a meaning was kept (default: all-MiniLM-L6-v2)",
 }
-_PASSED_ON = ("count", "side_count", "schemes", "attacks", "seed", "batch_size", *_MODELS)
+_PASSED_ON = ("count", "side_count", "ours", "schemes", "attacks", "seed", "batch_size", *_MODELS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", metavar="NAME", default=shared.DEMO_MODEL, help="(default: %(default)s)")
     add("--count", metavar="N", type=int, help="texts behind a headline figure (default: 100)")
     add("--side-count", metavar="N", type=int, help="texts behind any other (default: 24)")
+    add("--ours", metavar="SCHEME", help="what the presets measure as dlmark's (default: layered)")
     add(
         "--scheme",
         dest="schemes",
@@ -52,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         dest="attacks",
         metavar="NAME",
         action="append",
-        help="for compare, beside the word edits: remasked, translated, rewritten or all",
+        help="for compare: remasked, translated, rewritten or all of these, and forged",
     )
     add("--seed", metavar="N", type=int)
     add("--batch-size", metavar="N", type=int)
@@ -96,6 +97,7 @@ def run(options: argparse.Namespace) -> int:
             recorded = options.parser.parse_args(recipes[name].arguments)
             # A manifest may be a stranger's, so it chooses neither the folder nor whom to trust.
             recorded.out, recorded.trust_remote_code = options.out, options.trust_remote_code
+            recorded.ours = recipes[name].ours
             bench = _bench(recorded, recipes[name].revisions)
             recipes[name].check_data(bench)
             for change in recipes[name].changed_versions():

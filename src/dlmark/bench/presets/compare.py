@@ -2,83 +2,92 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from dlmark.bench import attacks, meaning, quality
-from dlmark.bench.context import Arm, Bench
-from dlmark.bench.entries import Entry, entries
+from dlmark.bench import attacks, comparison, meaning, quality
+from dlmark.bench.comparison import ATTACK_LEVEL, EXCERPT, LEVEL, Run, frontier
+from dlmark.bench.context import Bench
+from dlmark.bench.entries import Entry, spelled
 from dlmark.bench.journal import Record
-from dlmark.bench.results import Cell, Estimate, Plot, Section, Table, found, mean, median, share
+from dlmark.bench.presets import forgery
+from dlmark.bench.results import (
+    Cell,
+    Estimate,
+    Panels,
+    Plot,
+    Section,
+    Table,
+    found,
+    mean,
+    median,
+    share,
+)
 from dlmark.bench.windows import text_windows
 from dlmark.core.arrays import Floats
-from dlmark.key import Key
 
-_SCHEMES = ("pair", "eth")
+_RIVAL = "eth"
+_FORGED = "forged"  # an attack on the key, and not on a text
 _LEVELS = (1e-2, 1e-3, 1e-6)
-_ATTACK_LEVEL = 1e-2
 _KEYS, _LEAST_TESTS_A_KEY = 20, 100
 _RATES = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3)
 _TOKEN_STEP = 8
-
-
-@dataclass(frozen=True)
-class _Run:
-    entry: Entry
-    key: Key
-    samples: list[Record]
-    texts: list[str]
-    log10_ps: list[float]
-    rise: Estimate
-    raw_rise: Estimate
+_HEADLINE_ATTACKS = {"deleted": "30% of words deleted", "rewritten": "Reworded by a model"}
 
 
 def run(bench: Bench) -> Section:
-    named = [entry for choice in bench.schemes or _SCHEMES for entry in entries(bench, choice)]
-    field = list({entry.name: entry for entry in named}.values())
     # Whatever can be refused is refused before the slow work.
-    chosen = attacks.chosen(bench.attacks)
+    field = comparison.field_of(bench, bench.schemes or (bench.ours, _RIVAL))
+    chosen = attacks.chosen(bench.attacks, also=[_FORGED])
     windows = text_windows(bench, bench.model().settings(**bench.sampling).length)
 
-    arms = [Arm(None), *(entry.arm for entry in field)]
-    plain, *_ = [part.texts(arm, bench.count) for part, arm in bench.stages("writing", arms)]
-    runs = [_measure(part, entry, plain) for part, entry in bench.stages("judging", field)]
+    runs = comparison.measure(bench, field)
     nulls = [_human(part, entry, windows) for part, entry in bench.stages("human text", field)]
-    blocks: list[Table | Plot] = [
-        _summary(bench, runs, plain),
-        _frontier("Detection against quality", runs, [found(r.log10_ps, 1e-3) for r in runs], 1e-3),
-        *_false_positives(runs, nulls),
-        *_attacks(bench, runs, chosen, plain),
+    rates, details = _attack(bench, runs, chosen)
+    whole = [found(run.log10_ps, LEVEL) for run in runs]
+    headline = {title: rates[name] for name, title in _HEADLINE_ATTACKS.items() if name in rates}
+    columns: dict[str, Sequence[Cell]] = {**headline}
+    if _FORGED in bench.attacks:
+        columns |= _forgeries(bench, field)
+    columns["Human text at 0.01"] = [found(null, 1e-2) for null in nulls]
+    panels = [
+        frontier(f"Any {EXCERPT} tokens in a row", runs, [r.in_excerpts for r in runs], LEVEL),
+        *(frontier(title, runs, column, ATTACK_LEVEL) for title, column in headline.items()),
     ]
     return Section(
-        "Every entry writes for the same prompts and seeds, and is detected from its text. A rise "
-        "in log perplexity is taken prompt by prompt against the unmarked output, without the "
-        "tokens that repeat an earlier trigram; the raw rise keeps them. Tokens needed is the "
-        "median length from which an output is found at 1e-3. Human windows are as long as the "
-        f"outputs, and are read under {_KEYS} keys; the ROC takes its thresholds from them. A "
-        f"meaning counts as kept at a cosine of {meaning.SAME_MEANING} under {bench.embedder}. "
-        "An entry has one key, which may happen to favour common words. The median log10 p of "
-        "other schemes' texts shows that: it is above -0.4 under a typical key.",
-        blocks,
+        f"{comparison.METHOD} Tokens needed is the median length from which an output is found. "
+        f"Human windows are as long as the outputs, and are read under {_KEYS} keys; the ROC "
+        f"takes its thresholds from them. A meaning counts as kept at a cosine of "
+        f"{meaning.SAME_MEANING} under {bench.embedder}. An entry has one key, which may happen "
+        "to favour common words. The median log10 p of other schemes' texts shows that: it is "
+        "above -0.4 under a typical key.",
+        [
+            _summary(bench, runs),
+            frontier("Detection against quality", runs, whole, LEVEL),
+            *_false_positives(runs, nulls),
+            *details,
+            comparison.overview("Side by side", runs, columns),
+            Panels("Found against cost", [plot for plot in panels if plot.series]),
+        ],
     )
 
 
-def _measure(bench: Bench, entry: Entry, plain: list[str]) -> _Run:
-    key, samples = bench.key_of(entry.arm), bench.samples(entry.arm, bench.count)
-    texts = [sample["text"] for sample in samples]
-    rises = quality.rises(bench, bench.judge, texts, plain)
-    return _Run(entry, key, samples, texts, bench.log10_p(texts, key), *rises)
-
-
-def _summary(bench: Bench, runs: list[_Run], plain: list[str]) -> Table:
+def _summary(bench: Bench, runs: list[Run]) -> Table:
     def repetition(texts: list[str]) -> Estimate:
         return mean(map(quality.repetition, texts), is_share=True)
 
     columns = ["Scheme", "Exact", "Texts", "Rise in log perplexity", "Raw rise", "Repetition"]
     columns += [*(f"Found at {level:g}" for level in _LEVELS), "Median log10 p", "Tokens needed"]
-    rows: list[list[Cell]] = [["no mark", "", len(plain), "", "", repetition(plain), *[""] * 5]]
+    unmarked = {
+        f"no mark {spelled(run.entry.plain.options)}".strip(): run.plain
+        for run in sorted(runs, key=lambda run: len(run.plain))
+    }
+    rows: list[list[Cell]] = [
+        [name, "", len(texts), "", "", repetition(texts), *[""] * 5]
+        for name, texts in unmarked.items()
+    ]
     rows += [
         [
             run.entry.name,
@@ -96,7 +105,7 @@ def _summary(bench: Bench, runs: list[_Run], plain: list[str]) -> Table:
     return Table("Quality and detection", columns, rows)
 
 
-def _tokens_needed(bench: Bench, run: _Run) -> Cell:
+def _tokens_needed(bench: Bench, run: Run) -> Cell:
     def needed(ids: list[int]) -> float:
         lengths = [*range(_TOKEN_STEP, len(ids), _TOKEN_STEP), len(ids)]
         log10_ps = bench.log10_p([bench.model().decode(ids[:n]) for n in lengths], run.key)
@@ -112,11 +121,12 @@ def _tokens_needed(bench: Bench, run: _Run) -> Cell:
     return beyond
 
 
-def _frontier(title: str, runs: list[_Run], rates: Sequence[Estimate], level: float) -> Plot:
-    series: dict[str, list[tuple[Any, Any]]] = {}
-    for run, rate in zip(runs, rates, strict=True):
-        series.setdefault(run.entry.family, []).append((run.rise, rate))
-    return Plot(title, "rise in log perplexity", f"found at {level:g}", series)
+def _forgeries(bench: Bench, field: list[Entry]) -> dict[str, list[Cell]]:
+    rates = [forgery.forged(part, entry) for part, entry in bench.stages("forging", field)]
+    return {
+        "Forgeries found": [passed for passed, _ in rates],
+        "Forgeries confirmed": [confirmed or "" for _, confirmed in rates],
+    }
 
 
 def _human(bench: Bench, entry: Entry, windows: list[str]) -> Floats:
@@ -135,7 +145,7 @@ def _human(bench: Bench, entry: Entry, windows: list[str]) -> Floats:
     return np.sort(np.concatenate([record["log10_p"] for record in records]))
 
 
-def _false_positives(runs: list[_Run], nulls: list[Floats]) -> Iterator[Table | Plot]:
+def _false_positives(runs: list[Run], nulls: list[Floats]) -> Iterator[Table | Plot]:
     by_family = {run.entry.family: null for run, null in zip(runs, nulls, strict=True)}
     yield Table(
         "Human text that was flagged",
@@ -157,35 +167,35 @@ def roc(log10_ps: Sequence[float], null: Floats) -> list[tuple[Any, Any]]:
     ]
 
 
-def _attacks(
-    bench: Bench, runs: list[_Run], chosen: dict[str, attacks.Attack], plain: list[str]
-) -> Iterator[Table | Plot]:
+def _attack(
+    bench: Bench, runs: list[Run], chosen: dict[str, attacks.Attack]
+) -> tuple[dict[str, list[Estimate]], list[Table | Plot]]:
+    """The share of each run that is found after each attack, and the blocks that show it."""
     rates: dict[str, list[Estimate]] = {}
-    details = []
+    tables, plots = [], []
     for name, attack in chosen.items():
-        count = bench.side_count if attack.takes_model else bench.count
+        count = bench.side_count if attack.takes_model else None
         versions = [attack.apply(part, r.texts[:count]) for part, r in bench.stages(name, runs)]
         log10_ps = [bench.log10_p(texts, r.key) for texts, r in zip(versions, runs, strict=True)]
-        rates[name] = [found(values, _ATTACK_LEVEL) for values in log10_ps]
+        rates[name] = [found(values, ATTACK_LEVEL) for values in log10_ps]
         if attack.takes_model:
-            details.append(_in_detail(bench, name, runs, versions, log10_ps, plain))
+            tables.append(_in_detail(bench, name, runs, versions, log10_ps))
+        if attack.takes_model or name == "deleted":
+            title = f"Detection against quality: {name}"
+            plots.append(frontier(title, runs, rates[name], ATTACK_LEVEL))
     rows: list[list[Cell]] = [
         [run.entry.name, *cells] for run, *cells in zip(runs, *rates.values(), strict=True)
     ]
-    yield Table(f"Found at {_ATTACK_LEVEL} after each attack", ["Scheme", *rates], rows)
-    yield from details
-    for name, column in rates.items():
-        if chosen[name].takes_model or name == "deleted":
-            yield _frontier(f"Detection against quality: {name}", runs, column, _ATTACK_LEVEL)
+    summary = Table(f"Found at {ATTACK_LEVEL} after each attack", ["Scheme", *rates], rows)
+    return rates, [summary, *tables, *plots]
 
 
 def _in_detail(
     bench: Bench,
     name: str,
-    runs: list[_Run],
+    runs: list[Run],
     versions: list[list[str]],
     log10_ps: list[list[float]],
-    plain: list[str],
 ) -> Table:
     def likeness(texts: list[str], others: list[str]) -> tuple[list[Cell], Floats]:
         cosines = meaning.similarities(bench, texts[: len(others)], others)
@@ -196,7 +206,7 @@ def _in_detail(
     for run, others, values in zip(runs, versions, log10_ps, strict=True):
         cells, cosines = likeness(run.texts, others)
         faithful = np.array(values)[cosines >= meaning.SAME_MEANING]
-        rates = [found(some, _ATTACK_LEVEL) for some in (values, faithful)]
+        rates = [found(some, ATTACK_LEVEL) for some in (values, faithful)]
         strangers = [
             text
             for other, texts in zip(runs, versions, strict=True)
@@ -205,9 +215,9 @@ def _in_detail(
         ]
         luck = median(bench.log10_p(strangers, run.key)) if strangers else ""
         rows.append([run.entry.name, *cells, *rates, median(values), luck])
-    control, _ = likeness(runs[0].texts, plain[: len(versions[0])])
+    control, _ = likeness(runs[0].texts, runs[0].plain[: len(versions[0])])
     rows.append(["for scale: another answer to the same prompt", *control, *[""] * 4])
     columns = ["Scheme", "Texts", "Word pairs kept", "Cosine", "Meaning kept"]
-    columns += [f"Found at {_ATTACK_LEVEL}", "Of those that kept their meaning", "Median log10 p"]
+    columns += [f"Found at {ATTACK_LEVEL}", "Of those that kept their meaning", "Median log10 p"]
     columns += ["That of other schemes' texts"]
     return Table(f"The attack {name}", columns, rows)

@@ -17,7 +17,7 @@ _LENGTHS = (16, 32, 48, 64, 96, 128, 160, 200, 256, 300)
 
 
 def run(bench: Bench) -> Section:
-    long = Arm("pair", options={"length": LONG})
+    long = Arm(bench.ours, options={"length": LONG})
     texts, key = bench.texts(long, bench.count), bench.key_of(long)
     edited = {name: bench.edited(texts, name) for name in EDITS}
     edited["30% replaced in context"] = rewriting.replaced_in_context(bench, texts, 0.3)
@@ -54,7 +54,7 @@ def run(bench: Bench) -> Section:
         f"{bench.baseline} paraphrases about 80 words at a time; how faithfully was not judged.",
         [
             Table(
-                f"pair at {LONG} tokens",
+                f"{bench.ours} at {LONG} tokens",
                 ["Edit", "Texts", "Word pairs kept", f"Found at {_LEVEL}", "Median log10 p"],
                 rows,
             ),

@@ -14,10 +14,10 @@ _HUMAN_TOKENS = 5000
 
 def run(bench: Bench) -> Section:
     hosts = cycle(text_windows(bench, _HUMAN_TOKENS))
-    long = Arm("pair", options={"length": LONG})
+    long = Arm(bench.ours, options={"length": LONG})
     cases = {
-        f"pair, one passage of {LONG} tokens": (long, 1),
-        f"pair, three passages of {LONG} tokens": (long, 3),
+        f"{bench.ours}, one passage of {LONG} tokens": (long, 1),
+        f"{bench.ours}, three passages of {LONG} tokens": (long, 3),
         "gumbel, one output of open-ended": (Arm("gumbel"), 1),
     }
     rows: list[list[Cell]] = []

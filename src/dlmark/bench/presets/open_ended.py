@@ -18,7 +18,7 @@ _PAPER = Table(
 def arms(bench: Bench) -> dict[str, tuple[Arm, int]]:
     return {
         "no mark": (Arm(None), bench.count),
-        "pair": (Arm("pair"), bench.count),
+        bench.ours: (Arm(bench.ours), bench.count),
         "gumbel": (Arm("gumbel"), bench.count),
         "gumbel, every step (not exact)": (Arm("gumbel", {"every_step": True}), bench.side_count),
         "redgreen (not exact)": (Arm("redgreen"), bench.side_count),

@@ -14,8 +14,8 @@ _LANGUAGES = {"Russian": "rus", "Japanese": "jpn"}
 
 
 def run(bench: Bench) -> Section:
-    long = Arm("pair", options={"length": LONG})
-    chat = Arm("pair", options={"length": LONG}, model=bench.baseline)
+    long = Arm(bench.ours, options={"length": LONG})
+    chat = Arm(bench.ours, options={"length": LONG}, model=bench.baseline)
     sources = {
         bench.model_name: (bench.texts(long, bench.count), bench.key_of(long)),
         bench.baseline: (bench.texts(chat, bench.side_count), bench.key_of(chat)),
@@ -36,9 +36,9 @@ def run(bench: Bench) -> Section:
             after = bench.log10_p(list(changed.values()), key)
             row.append(_kept(sum(after), sum(before[index] for index in changed), len(changed)))
     return Section(
-        f"The share of -log p that is kept, summed over the pair outputs of {LONG} tokens that "
-        "the change alters, with their number in brackets. The Russian and Japanese texts are "
-        "written by a chain of token pairs learnt from human text, under the tokenizer of "
+        f"The share of -log p that is kept, summed over the {bench.ours} outputs of {LONG} tokens "
+        "that the change alters, with their number in brackets. The Russian and Japanese texts "
+        "are written by a chain of token pairs learnt from human text, under the tokenizer of "
         f"{_MULTILINGUAL}.",
         [Table("Evidence kept", ["Change", *sources], rows)],
     )
@@ -59,7 +59,7 @@ def _other_languages(bench: Bench) -> dict[str, tuple[list[str], Key]]:
     for language, code in _LANGUAGES.items():
         if human := next((texts for name, texts in bench.data.human.items() if code in name), None):
             key, vocabulary, rng = (
-                bench.key("pair", _MULTILINGUAL),
+                bench.key(model=_MULTILINGUAL),
                 Vocabulary.of(_MULTILINGUAL),
                 bench.rng(code),
             )

@@ -10,7 +10,7 @@ _TAGS = (0, MOST_TAGS // 3, 2 * MOST_TAGS // 3, MOST_TAGS - 1)
 
 
 def run(bench: Bench) -> Section:
-    arm = Arm("pair", {"tags": MOST_TAGS}, {"length": LONG})
+    arm = Arm(bench.ours, {"tags": MOST_TAGS}, {"length": LONG})
     each = max(1, bench.count // len(_TAGS))
     outputs = [
         (tag, text)
@@ -35,8 +35,8 @@ def run(bench: Bench) -> Section:
             ]
         )
     return Section(
-        f"pair outputs of {LONG} tokens under a key for {MOST_TAGS:,} tags, in equal parts with "
-        f"the tags {_TAGS}.",
+        f"{bench.ours} outputs of {LONG} tokens under a key for {MOST_TAGS:,} tags, in equal "
+        f"parts with the tags {_TAGS}.",
         [
             Table(
                 "Tags",

@@ -22,7 +22,6 @@ _ARMS = {
         "redgreen", {"gamma": 0.025, "delta": 6.0, "steps": "1-200"}
     ),
     "gumbel": Arm("gumbel"),
-    "pair": Arm("pair"),
 }
 _PAPER = Table(
     "The paper's figures (100 prompts each), not measured here",
@@ -44,7 +43,7 @@ def run(bench: Bench) -> Section:
     for examples, is_right in ((bench.data.gsm8k, gsm8k_is_right), (bench.data.bbh, bbh_is_right)):
         prompts = [question + _REQUEST for question, _ in examples]
         answers = [answer for _, answer in examples[:count]]
-        for name, arm in _ARMS.items():
+        for name, arm in (_ARMS | {bench.ours: Arm(bench.ours)}).items():
             texts = bench.texts(arm, count, prompts)
             detected = found(bench.log10_p(texts, bench.key_of(arm)), 1e-3)
             rows.setdefault(name, []).extend([share(map(is_right, texts, answers)), detected])

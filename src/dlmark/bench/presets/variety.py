@@ -19,7 +19,7 @@ def run(bench: Bench) -> Section:
     count = max(2, bench.side_count)
     prompts = [bench.data.prompts[1]] * count
     rows: list[list[Cell]] = []
-    for name, arm in _ARMS.items():
+    for name, arm in (_ARMS | {bench.ours: Arm(bench.ours)}).items():
         samples = bench.samples(arm.using(length=_LENGTH), count, prompts)
         outputs = [tuple(sample["token_ids"]) for sample in samples]
         sets = [set(triples(sample["text"])) for sample in samples]
