@@ -13,7 +13,7 @@ from dlmark.cli import options as shared
 from dlmark.cli import reading
 from dlmark.cli.terminal import complain, one_line, printable
 from dlmark.detection.detector import check_fpr
-from dlmark.detection.result import Detection, format_p
+from dlmark.detection.result import Detection, Span, format_p
 from dlmark.documents import Document, Options, Problem, documents_of
 from dlmark.documents.export import csv_export
 from dlmark.documents.judging import Judged, judge_documents
@@ -67,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
             complain(sentence)
         if counts["problems"]:
             complain(f"{counts['problems']:,} file(s) or row(s) were not read.")
-    return reading.status(options, counts["flagged"], counts["problems"])
+    return reading.status(options, counts["flagged"], counts["problems"], keys)
 
 
 def _documents(options: argparse.Namespace, how: Options) -> Iterator[Document | Problem]:
@@ -86,6 +86,7 @@ def _print(result: Judged, options: argparse.Namespace, key_files: dict[str, str
         record = {
             "id": document.id,
             **shown.to_dict(),
+            "caveat": found.caveat,
             "key": key_files.get(found.key_id or ""),
             "source": document.source,
             **({} if document.row is None else {"row": document.row}),
@@ -97,13 +98,13 @@ def _print(result: Judged, options: argparse.Namespace, key_files: dict[str, str
 
 
 def _describe(document: Document, found: Detection, key_files: dict[str, str]) -> None:
-    def details(log10_p: float, key_id: str | None, tag: int | None) -> str:
-        parts = [f"p = {format_p(log10_p)}"]
-        parts += [f"key {key_files[key_id]}"] if key_id in key_files else []
-        parts += [f"tag {tag}"] if tag is not None else []
+    def details(one: Detection | Span) -> str:
+        parts = [f"p = {format_p(one.log10_p)}"]
+        parts += [f"key {key_files[one.key_id]}"] if one.key_id in key_files else []
+        parts += [f"tag {one.tag}"] if one.tag is not None else []
         return ", ".join(parts)
 
-    facts = f"{details(found.log10_p, found.key_id, found.tag)}, {found.tokens} tokens"
+    facts = f"{details(found)}, {found.tokens} tokens"
     if found.z is not None:
         facts += f", z = {found.z:.2f}"
     elif found.mean_score is not None:
@@ -115,14 +116,14 @@ def _describe(document: Document, found: Detection, key_files: dict[str, str]) -
         remarks.append(f"not read: {', '.join(document.unread)}")
     if document.guessed_encoding:
         remarks.append(f"read as {document.guessed_encoding}, a guess that --encoding overrides")
-    print(one_line("; ".join(remarks)))
+    if found.compromised_since:
+        remarks.append(f"the key is compromised since {found.compromised_since}")
+    if found.keys_not_tried:
+        remarks.append(f"keys not tried: {', '.join(found.keys_not_tried)}")
+    print(one_line(". ".join(filter(None, ["; ".join(remarks), found.caveat]))))
     for span in found.spans or ():
-        print(
-            one_line(
-                f"  characters {span.start}-{span.end}: "
-                f"{details(span.log10_p, span.key_id, span.tag)}"
-            )
-        )
+        seal = "confirmed" if span.confirmed else "not confirmed"
+        print(one_line(f"  characters {span.start}-{span.end}: {details(span)}, {seal}"))
         passage = document.text[span.start : span.end]
         if len(passage) > _MOST_SHOWN:
             passage = f"{passage[: _MOST_SHOWN // 2]} [...] {passage[-_MOST_SHOWN // 2 :]}"

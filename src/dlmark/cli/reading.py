@@ -3,6 +3,7 @@
 import argparse
 
 from dlmark.documents import FORMATS, Options
+from dlmark.key import Key
 
 FOUND = 3
 
@@ -36,5 +37,7 @@ def options_of(arguments: argparse.Namespace) -> Options:
     return Options(arguments.field, arguments.id_field, arguments.format, arguments.encoding)
 
 
-def status(arguments: argparse.Namespace, flagged: int, problems: int) -> int:
-    return FOUND if flagged and arguments.fail_on_find else int(problems > 0)
+def status(arguments: argparse.Namespace, flagged: int, problems: int, keys: list[Key]) -> int:
+    if flagged and arguments.fail_on_find:
+        return FOUND
+    return int(problems > 0 or any(key.fault for key in keys))

@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(summary))
     else:
-        print("\n".join(sentences(summary)))
+        print(*sentences(summary), *summary.get("caveats", ()), sep="\n")
     if skipped := summary["skipped_files"]:
         complain(
             f"skipped {len(skipped):,} file(s) that are secret or in other formats, such as "
@@ -70,4 +70,4 @@ def run(options: argparse.Namespace) -> int:
             f"summary.json in {options.output}"
         )
     is_all_skipped = bool(skipped) and not summary["documents"]
-    return reading.status(options, summary["flagged"], summary["problems"] + is_all_skipped)
+    return reading.status(options, summary["flagged"], summary["problems"] + is_all_skipped, keys)

@@ -13,7 +13,9 @@ from dlmark.documents.judging import Judged
 from dlmark.errors import InputError
 
 _FOUND = ("verdict", "watermarked", "partial", "p_value", "log10_p", "tokens", "key_id", "tag")
-COLUMNS = ("id", "source", "row", *_FOUND, "passages", "unread", "guessed_encoding", "problem")
+_FIRST = ("id", "source", "row", *_FOUND, "passages", "unread", "guessed_encoding", "problem")
+# Spreadsheets refer to columns by their places, so new ones come last.
+COLUMNS = (*_FIRST, "confirmed", "confirmed_passages", "caveat", "compromised_since", "keys_not_tried")
 # A formula, also after spaces; or an id that would lose its zeros or digits, or become a date.
 _NOT_KEPT_AS_TEXT = re.compile(
     r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]|(?![1-9]\d{0,10}$)\d[\d.,:/eE+-]+$"
@@ -32,7 +34,7 @@ def check_replaceable(path: Path, signature: bytes, kind: str) -> None:
 
 @contextmanager
 def csv_export(path: Path) -> Iterator[Callable[[Judged], None]]:
-    check_replaceable(path, codecs.BOM_UTF8 + ",".join(COLUMNS).encode(), "export")
+    check_replaceable(path, codecs.BOM_UTF8 + ",".join(_FIRST).encode(), "export")
     with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         writer = csv.DictWriter(file, COLUMNS)
         file.write(",".join(COLUMNS) + "\r\n")
@@ -49,7 +51,9 @@ def _cells(result: Judged) -> dict[str, Any]:
         "id": str(document.id),
         "source": document.source,
         "row": document.row,
-        **{name: getattr(found, name) for name in _FOUND},
+        **{name: getattr(found, name) for name in (*_FOUND, "confirmed", "caveat", "compromised_since")},
+        "confirmed_passages": sum(span.confirmed for span in found.spans or ()),
+        "keys_not_tried": ", ".join(found.keys_not_tried),
         "passages": len(found.spans or ()),
         "unread": ", ".join(document.unread),
         "guessed_encoding": document.guessed_encoding,

@@ -7,39 +7,65 @@ from dlmark.documents.base import Problem
 from dlmark.documents.judging import Judged
 from dlmark.documents.likeness import Groups, bands_of
 
-_COUNTS = ("documents", "flagged", "partial", "too_short", "incomplete", "problems")
+_COUNTS = ("documents", "flagged", "confirmed", "partial", "too_short", "incomplete", "problems")
+_RARE_COUNTS = ("compromised", "not_fully_checked")
+_NOTES = ("caveats", "compromised_since", "keys_not_tried")
 
 
 class Summary:
     def __init__(self, fpr: float) -> None:
         self.fpr = fpr
         self.counts: Counter[str] = Counter()
+        self._notes: dict[str, set[str]] = {name: set() for name in _NOTES}
         self._groups = Groups()
         self._grouped = 0
 
     def add(self, result: Judged) -> list[int] | None:
-        """Gives the bands of a flagged text, which `add_bands` of another summary takes."""
+        """Gives the bands of a flagged text, which a tally holds."""
         if isinstance(result, Problem):
             self.counts["problems"] += 1
             return None
         document, found = result
         self.counts["documents"] += 1
         self.counts["flagged"] += found.watermarked
+        self.counts["confirmed"] += found.confirmed
         self.counts["partial"] += found.partial
         self.counts["too_short"] += found.too_short
         self.counts["incomplete"] += bool(document.unread)
+        self.counts["compromised"] += found.compromised_since is not None
+        self.counts["not_fully_checked"] += bool(found.keys_not_tried) and not found.watermarked
+        self._notes["keys_not_tried"].update(found.keys_not_tried)
         if not found.watermarked:
             return None
-        self.add_bands(bands := bands_of(document.text))
+        self._notes["caveats"].update(filter(None, [found.caveat]))
+        self._notes["compromised_since"].update(filter(None, [found.compromised_since]))
+        self._add_bands(bands := bands_of(document.text))
         return bands
 
-    def add_bands(self, bands: list[int]) -> None:
+    def tally(self, bands: list[list[int]]) -> dict[str, Any]:
+        """What `add_tally` of another summary takes."""
+        return {**self.counts, **self._sorted_notes(), "bands": bands}
+
+    def add_tally(self, tally: dict[str, Any]) -> None:
+        """One from an earlier release lacks some of the names."""
+        self.counts.update({name: tally.get(name, 0) for name in (*_COUNTS, *_RARE_COUNTS)})
+        for name, notes in self._notes.items():
+            notes.update(tally.get(name, ()))
+        for bands in tally.get("bands", ()):
+            self._add_bands(bands)
+
+    def _add_bands(self, bands: list[int]) -> None:
         self._groups.add(bands)
         self._grouped += 1
+
+    def _sorted_notes(self) -> dict[str, list[str]]:
+        return {name: sorted(notes) for name, notes in self._notes.items() if notes}
 
     def to_dict(self) -> dict[str, Any]:
         return {
             **{name: self.counts[name] for name in _COUNTS},
+            **{name: self.counts[name] for name in _RARE_COUNTS if self.counts[name]},
+            **self._sorted_notes(),
             "flagged_groups": self.counts["flagged"] - self._grouped + self._groups.count,
             "fpr": self.fpr,
             "expected_by_chance": self.fpr * self.counts["documents"],
@@ -59,13 +85,23 @@ def sentences(summary: dict[str, Any]) -> list[str]:
             f"The flagged texts form only {groups:,} group(s) of near-identical ones. Those share "
             "one verdict, so chance can flag a whole group at once: count the groups."
         )
+    if summary["flagged"]:
+        lines.append(f"{summary['confirmed']:,} of those {_was(summary['confirmed'])} confirmed.")
+    untried, since = (", ".join(summary.get(n, ())) for n in ("keys_not_tried", "compromised_since"))
     others = {
+        "compromised": f"flagged under a key that is compromised since {since}",
+        "not_fully_checked": "not fully checked",
         "partial": "marked only in part",
         "too_short": "too short to judge",
         "incomplete": "judged without something that could not be read",
     }
-    return lines + [
-        f"{count:,} {'was' if count == 1 else 'were'} {words}."
+    lines += [
+        f"{count:,} {_was(count)} {words}."
         for name, words in others.items()
-        if (count := summary[name])
+        if (count := summary.get(name))
     ]
+    return lines + [f"These keys could not be tried: {untried}."] * bool(untried)
+
+
+def _was(count: int) -> str:
+    return "was" if count == 1 else "were"

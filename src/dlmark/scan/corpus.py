@@ -33,6 +33,9 @@ def scan_corpus(
     """Scan what is not done yet, and return the summary of the whole."""
     output, state = job.output, job.output / ".state"
     corpus.stat()
+    for key in job.keys:
+        if job.clean and key.fault:
+            raise InputError(f"--clean needs every key, and key {key.id} cannot be tried: {key.fault}")
     manifest = Manifest(output)
     job = replace(job, is_early=manifest.is_early)
     shards, unlisted, skipped = plan(corpus, job, shard_bytes, manifest.parts)
@@ -69,10 +72,8 @@ def scan_corpus(
         total.counts["problems"] = len(unlisted)
         for shard in shards:
             tally = json.loads(tally_path(job, shard).read_bytes())
-            skipped += tally.pop("skipped", ())
-            for bands in tally.pop("bands", ()):
-                total.add_bands(bands)
-            total.counts.update(tally)
+            skipped += tally.get("skipped", ())
+            total.add_tally(tally)
         summary = {
             **total.to_dict(),
             "key_ids": [key.id for key in job.keys],

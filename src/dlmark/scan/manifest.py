@@ -5,10 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from dlmark import __version__
 from dlmark.core.files import write_whole
 from dlmark.errors import InputError
 from dlmark.scan.plan import Job, Shard
+from dlmark.scan.shards import tally_path
 
 
 class Manifest:
@@ -29,7 +29,11 @@ class Manifest:
         """Write it, or check that the one there is of the same scan."""
         settings: dict[str, Any] = {
             "keys": [[key.id, key.scheme] for key in job.keys],
-            **({} if job.is_early else {"rule": "standard", "dlmark version": __version__}),
+            **({} if job.is_early else {"rule": "standard"}),
+            "set of untried keys": [key.id for key in job.keys if key.fault] or None,
+            "set of compromised keys": [
+                [key.id, key.compromised_since] for key in job.keys if key.compromised_since
+            ] or None,
             **{name: getattr(job, name) for name in ("fpr", "locate", "clean")},
             **asdict(job.reading),
         }
@@ -52,4 +56,11 @@ class Manifest:
                 raise InputError(
                     f"{self._output} holds a scan with {changes[0]}; choose a new output folder"
                 )
+            for shard in shards:
+                copy = self._output / "clean" / shard.output_name()
+                tally = tally_path(job, shard)
+                if shard.name not in self._earlier["files"] and (copy.exists() or tally.exists()):
+                    raise InputError(
+                        f"the new file {shard.name} would overwrite the output of another; rename it"
+                    )
         write_whole(self._path, json.dumps({"settings": settings, "files": files}))

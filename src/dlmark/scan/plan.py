@@ -1,8 +1,10 @@
 """Cutting a corpus into shards."""
 
+import hashlib
 import math
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import pairwise
 from pathlib import Path
@@ -17,6 +19,7 @@ from dlmark.key import Key
 SHARD_BYTES = 32 * 2**20
 # A compressed file cannot be entered in the middle, so each of its parts unpacks all of it.
 _MOST_PACKED_PARTS = 8
+_MOST_NAME_BYTES = 255
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,34 @@ class Shard:
     start: int = 0  # it has the lines that begin in these bytes, or these rows
     stop: int = 0
     lines_before: int = 0
+    neighbours: frozenset[str] = frozenset()  # in the input, with names that its files would take
 
     def output_name(self, suffix: str = "") -> str:
         """With the part's number in front, so that the file keeps its own suffix."""
+        name = self.plain_name + suffix
+        in_the_way = {f"{name}/", self.plain_name} & self.neighbours
+        return self._free_name(suffix, is_taken=bool(in_the_way))
+
+    def clean_name(self, suffix: str) -> str:
+        if self.plain_name + suffix in self.neighbours:
+            return self._free_name(suffix, is_taken=True)
+        return self.output_name(suffix)
+
+    @property
+    def plain_name(self) -> str:
         path, digits = Path(self.name), max(3, len(str(self.parts)))
         prefix = f"part-{self.part:0{digits}}-of-{self.parts:0{digits}}-" if self.parts > 1 else ""
-        return str(path.with_name(prefix + path.name + suffix))
+        return str(path.with_name(prefix + path.name))
+
+    def _free_name(self, suffix: str, is_taken: bool) -> str:
+        """A name that is taken or too long gets a hash, in front of its last two suffixes."""
+        path = Path(self.plain_name + suffix)
+        if not is_taken and len(os.fsencode(path.name)) <= _MOST_NAME_BYTES:
+            return str(path)
+        ending = "".join(one for one in path.suffixes[-2:] if len(one) <= 8)
+        start = os.fsencode(path.name.removesuffix(ending))[:160].decode(errors="ignore")
+        digest = hashlib.sha256(os.fsencode(f"{self.name}/{self.part}")).hexdigest()[:12]
+        return str(path.with_name(f"{start}~{digest}{ending}"))
 
 
 def plan(
@@ -83,7 +108,18 @@ def plan(
             Shard(path.absolute(), name, cut, part, len(edges) - 1, start, stop)
             for part, (start, stop) in enumerate(pairwise(edges))
         ]
-    return shards, problems, skipped
+    return _with_neighbours(shards), problems, skipped
+
+
+def _with_neighbours(shards: list[Shard]) -> list[Shard]:
+    names = {shard.name for shard in shards}
+    names |= {f"{folder}/" for name in names for folder in Path(name).parents}
+
+    def neighbours(shard: Shard) -> frozenset[str]:
+        wanted = (shard.plain_name + end for end in ("", "/", ".json/", ".jsonl", ".jsonl/"))
+        return frozenset(name for name in wanted if name in names and name != shard.name)
+
+    return [replace(shard, neighbours=neighbours(shard)) for shard in shards]
 
 
 def _edges(

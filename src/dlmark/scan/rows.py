@@ -16,6 +16,15 @@ _STRIPE_BYTES = 2**20
 
 def items_of(shard: Shard, options: Options) -> Iterator[Item]:
     """Damage is yielded as a problem, after the rows before it."""
+    is_empty = shard.parts == 1
+    for item in _items(shard, options):
+        is_empty = False
+        yield item
+    if is_empty:
+        yield Problem(shard.name, "the file has no rows")
+
+
+def _items(shard: Shard, options: Options) -> Iterator[Item]:
     with shard.path.open("rb") as stream:
         if shard.cut is Cut.NONE:
             if shard.part == 0:

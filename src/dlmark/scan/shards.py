@@ -12,7 +12,6 @@ from typing import Any
 
 import pyarrow
 
-from dlmark.core.files import write_whole
 from dlmark.detection.detector import detect, judge
 from dlmark.documents import Problem, to_document
 from dlmark.documents.base import Item, Skipped
@@ -33,7 +32,9 @@ _FIELDS = (
     "key_id",
     "tag",
     "partial",
+    "confirmed",
 )
+_IF_SET = ("caveat", "compromised_since", "keys_not_tried")
 
 
 def tally_path(job: Job, shard: Shard) -> Path:
@@ -82,9 +83,10 @@ def scan_shard(job: Job, shard: Shard) -> None:
         if summary.counts["problems"]:
             _publish(problems, job.output / "problems" / shard.output_name(".jsonl"))
         if suffix is not None:
-            _publish(clean, job.output / "clean" / shard.output_name(suffix))
-    tally = {**summary.counts, "bands": bands, "skipped": skipped}
-    write_whole(tally_path(job, shard), json.dumps(tally))
+            _publish(clean, job.output / "clean" / shard.clean_name(suffix))
+        tally = Path(folder, "tally")
+        tally.write_text(json.dumps({**summary.tally(bands), "skipped": skipped}))
+        _publish(tally, tally_path(job, shard))
 
 
 def _judged(job: Job, shard: Shard) -> Iterator[tuple[Item, Judged]]:
@@ -101,6 +103,7 @@ def _record(judged: Judged, with_spans: bool) -> dict[str, Any]:
         "id": document.id,
         "source": document.source,
         **{name: getattr(found, name) for name in _FIELDS},
+        **{name: value for name in _IF_SET if (value := getattr(found, name))},
         **document.caveats,
         **({"spans": list(map(asdict, found.spans or ()))} if with_spans else {}),
     }
