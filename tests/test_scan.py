@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_documents import as_arrow, zipped
 
-from dlmark import judge
+from dlmark import InputError, judge
 from dlmark.documents import Options, read_documents
 from dlmark.scan.corpus import _with_line_numbers, scan_corpus
 from dlmark.scan.plan import Job, plan
@@ -222,3 +222,34 @@ def test_an_output_folder_belongs_to_one_scan(corpus, key_file, run):
     assert "another version of inner/a.jsonl" in refusal(output)
     assert "outside the input" in refusal(corpus / "out")
     assert "not empty" in refusal(corpus.parent)
+
+
+def test_every_file_has_outputs_of_its_own_whatever_its_name(key, marked, tmp_path):
+    (corpus := tmp_path / "corpus").mkdir()
+    (corpus / "note.jsonl").mkdir()
+    files = {
+        "a" * 247 + ".txt": b"one",
+        "\u00e9" * 125 + "1.zip": zipped({"a.txt": "two", "b.txt": marked}),
+        "\u00e9" * 125 + "2.zip": zipped({"a.txt": "three", "b.txt": marked}),
+        "batch.zip": zipped({"a.txt": "four", "b.txt": marked}),
+        "batch.zip.jsonl": as_lines([{"text": "five"}]),
+        "note": b"six",
+        "note.jsonl/a.txt": b"seven",
+        "empty.jsonl": b"",
+        "blank.jsonl": b"\n\n",
+    }
+    for name, content in files.items():
+        (corpus / name).write_bytes(content)
+    job = Job(tmp_path / "out", [key], 1e-3, clean=True)
+    summary = scan_corpus(corpus, job, workers=1)
+    assert (summary["documents"], summary["problems"]) == (10, 2)
+    kept = {item.text for item in read_documents(job.output / "clean")}
+    assert kept == {"one", "two", "three", "four", "five", "six", "seven"}
+    assert len(files_in(job.output / "results")) == len(files)
+    assert scan_corpus(corpus, job, workers=1) == summary
+
+    (corpus / "late.zip").write_bytes(files["batch.zip"])
+    scan_corpus(corpus, job, workers=1)
+    (corpus / "late.zip.jsonl").write_bytes(files["batch.zip.jsonl"])
+    with pytest.raises(InputError, match=r"late\.zip\.jsonl would overwrite"):
+        scan_corpus(corpus, job, workers=1)

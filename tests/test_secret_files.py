@@ -58,6 +58,9 @@ def test_no_output_of_a_folder_holds_a_secret(secret_files, run, key_file, marke
     ("name", "text"),
     [
         ("a.txt", "https://example.org/a/long/address\n"),
+        ("a.txt", "Congratulations!\n"),
+        ("mimetype", "application/epub+zip"),
+        ("class.txt", "ann.miller@example.org\nbob.taylor@example.org\n"),
         ("a.md", "# Title\n\n--------------------\n"),
         ("wiki.tokens", "The game began development in 2010 .\n"),
         ("a.txt", 'A key file has "format": "dlmark-key" in it.'),
@@ -82,4 +85,19 @@ def test_a_prompt_has_its_rows_tag(tmp_path):
     assert read_prompts(str(path), "prompt") == [PromptRow("a", "One", 7), PromptRow(1, "Two")]
     path.write_text("prompt,tag\nOne,-1\n")
     with pytest.raises(InputError, match=r"a\.csv:2: the tag must be a whole number"):
+        read_prompts(str(path), "prompt")
+
+
+@pytest.mark.parametrize(
+    "line", ["correct-horse-battery", "qwhdkslxpqmxnvbe", "Congratulations! name=ann", "0f" * 8]
+)
+def test_a_chosen_token_is_still_secret(line):
+    [item] = read_stream(io.BytesIO(line.encode()), "a.txt", field="text")
+    assert "bearer tokens" in item.reason
+
+
+@pytest.mark.parametrize("cell", ["", '" "'])
+def test_an_empty_prompt_is_refused(cell, tmp_path):
+    (path := tmp_path / "a.csv").write_text(f"id,prompt\na,One\nb,{cell}\n")
+    with pytest.raises(InputError, match=r"a\.csv:3: the prompt is empty"):
         read_prompts(str(path), "prompt")

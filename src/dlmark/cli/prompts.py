@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from dlmark.documents import Document, Problem, Row, read_items, to_document
+from dlmark.documents import Document, Problem, Row, chats, read_items
+from dlmark.documents.fields import missing_field
 from dlmark.errors import InputError
 
 
@@ -28,14 +29,23 @@ def read_prompts(path: str, field: str) -> list[PromptRow]:
             lines = filter(None, map(str.strip, item.text.splitlines()))
             prompts += [PromptRow(*numbered) for numbered in enumerate(lines, len(prompts))]
             continue
-        prompt = item.get(field)
-        if prompt is None and (prompt := item.get("messages")) is None:
-            raise InputError(str(to_document(item, field)))  # the field is missing, or empty
         id_ = len(prompts) if item.id == item.source else item.id
-        prompts.append(PromptRow(id_, prompt, _tag(item)))
+        prompts.append(PromptRow(id_, _prompt(item, field), _tag(item)))
     if not prompts:
         raise InputError(f"{path} holds no prompts")
     return prompts
+
+
+def _prompt(row: Row, field: str) -> Any:
+    for name in (field, "messages"):
+        prompt = row.get(name)
+        if isinstance(prompt, str) and name == "messages":  # as a CSV or a sheet holds a chat
+            prompt = chats.parsed(prompt)
+        if prompt.strip() if isinstance(prompt, str) else prompt not in (None, []):
+            return prompt
+    if row.has(field) or row.has("messages"):
+        raise InputError(f"{row.source}: the prompt is empty; fill it in, or delete the row")
+    raise InputError(str(missing_field(row.source, field, row.columns or row.fields)))
 
 
 def _tag(row: Row) -> int | None:

@@ -12,11 +12,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dlmark.core.arrays import Ints
 from dlmark.detection import lookalikes
+from dlmark.detection.wrappers import DROP, drop, unwrapped
 
-_DROP = "\0"  # stands in for a deleted character, so that offsets survive until the end
 _CJK = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
 _HANGUL_TAILS = "\u1160-\u11ff"  # the vowels and last consonants of decomposed syllables
 
@@ -24,6 +25,8 @@ _HANGUL_TAILS = "\u1160-\u11ff"  # the vowels and last consonants of decomposed 
 _CHARACTERS_PER_BROKEN_WORD = 400
 _CHARACTERS_PER_MARK = 50
 _MOST_UPPER_CASE = 0.1
+_MOST_MARKUP, _MARKUP_OF_A_PASSAGE = 0.05, 40  # a share, and a number of characters
+_INVISIBLE = re.compile(f"[{lookalikes.INVISIBLE}\0]+")
 _BREAKS_WORDS = re.compile(
     f"[{lookalikes.INVISIBLE}{lookalikes.ODD_SPACES}{lookalikes.SHAPES}"
     "\u0250-\u0362\uff21-\uff3a\uff41-\uff5a\U0001d400-\U0001d7ff]"
@@ -33,27 +36,23 @@ _MARKS = b'\n\r\t*_`#>"[\xe2\xc2'  # the last two begin curly quotes and guillem
 _CAPITALS = bytes(range(ord("A"), ord("Z") + 1))
 
 
-def _drop(match: re.Match[str]) -> str:
-    return _DROP * len(match[0])
-
-
 def _keep_first(match: re.Match[str]) -> str:
-    return match[0][0].ljust(len(match[0]), _DROP)
+    return match[0][0].ljust(len(match[0]), DROP)
 
 
 def _compose(match: re.Match[str]) -> str:
     composed = unicodedata.normalize("NFC", match[0])
-    return composed.ljust(len(match[0]), _DROP) if len(composed) <= len(match[0]) else match[0]
+    return composed.ljust(len(match[0]), DROP) if len(composed) <= len(match[0]) else match[0]
 
 
 # Every rule keeps the length of the text. It is tried only on a text with one of its signs, and
 # begins with a plain character where it can, which makes the search ten times as fast.
 _LINE_RULES: list[tuple[str, re.Pattern[str], Callable[[re.Match[str]], str]]] = [
-    ("\x1b", re.compile(r"\x1b\[[0-9;:]*[mK]"), _drop),  # a terminal's colours
+    ("\x1b", re.compile(r"\x1b\[[0-9;:]*[mK]"), drop),  # a terminal's colours
     (
         "]",
         re.compile(r"\]\([^()\s]{0,2000}\)|!?\[(?=[^\[\]]{1,300}\]\()"),
-        _drop,
+        drop,
     ),  # a link's target
     ("\n", re.compile(r"\n(?=[-+# >])[ >]*(?:#{1,6} |[-+] )?"), _keep_first),  # quoting, a bullet
 ]
@@ -66,7 +65,7 @@ _SPACES = re.compile(" \0* [ \0]*")
 @dataclass(frozen=True)
 class Reading:
     text: str
-    original: str | None = field(default=None, repr=False)  # if this is a tidied form of it
+    original: str | None = field(default=None, repr=False)  # what it is a tidied form of
     is_for_passages: bool = False  # too like another reading to matter to the whole text
 
     @cached_property
@@ -90,13 +89,29 @@ def readings(text: str, *, thorough: bool, passages: bool = False) -> list[Readi
     found = [Reading(text)]
     is_needed = thorough or shouts or _is_damaged(text, encoded)
     if is_needed or passages:
-        tidied = _marked_up(text)[0].replace(_DROP, "")
+        tidied = _tidied(text)
         found.append(Reading(tidied, text, not is_needed))
         # In a long document, one upper-cased passage does not show in the share of capitals.
         if shouts or (passages and _has_upper_case_stretch(tidied)):
             # U+0130 is the one letter whose lower case is longer.
             found.append(Reading(tidied.replace("\u0130", "I").lower(), text, not shouts))
+    if (inner := unwrapped(text)) != text:
+        markup = inner.count(DROP)
+        is_needed = thorough or markup > _MOST_MARKUP * len(text)
+        if (is_needed or (passages and markup >= _MARKUP_OF_A_PASSAGE)) and (
+            tidied := _tidied(inner)
+        ):
+            found.append(Reading(tidied, inner, not is_needed))
     return list({reading.text: reading for reading in reversed(found)}.values())[::-1]
+
+
+def as_seen(text: str) -> str:
+    """Without markup and invisible characters, such as those of a C2PA manifest."""
+    return _INVISIBLE.sub("", unwrapped(text))
+
+
+def _tidied(text: str) -> str:
+    return _marked_up(text.replace(DROP, ""))[0].replace(DROP, "")
 
 
 def _capitals(text: str, encoded: bytes) -> int:
@@ -144,10 +159,10 @@ def _marked_up(text: str) -> tuple[str, dict[int, str]]:
             text = pattern.sub(replace, text)
     text = text[1:]
     for mark in _MARKUP:
-        text = text.replace(mark, _DROP)
-    text = _SINGLE_QUOTES.sub(_DROP, text)
+        text = text.replace(mark, DROP)
+    text = _SINGLE_QUOTES.sub(DROP, text)
     if not is_ascii:
-        text = _WRAPPED_WITHOUT_SPACES.sub(_drop, text)
+        text = _WRAPPED_WITHOUT_SPACES.sub(drop, text)
     return _SPACES.sub(_keep_first, text.replace("\r", " ").replace("\n", " ")), forms
 
 
@@ -171,11 +186,14 @@ def _plain_characters(text: str) -> tuple[str, dict[int, str]]:
 
 
 def _origins(text: str) -> Ints:
+    origins, text = np.flatnonzero(_is_kept(text)), text.replace(DROP, "")
     marked_up, forms = _marked_up(text)
-    origins = np.arange(len(text))
     if forms:
         lengths = {ord(character): len(forms.get(ord(character), " ")) for character in set(text)}
         origins = np.repeat(origins, np.frombuffer(text.translate(lengths).encode(), np.uint8))
-    code_points = np.frombuffer(marked_up.encode("utf-32-le", "surrogatepass"), dtype="<u4")
-    kept: Ints = origins[code_points != ord(_DROP)]
+    kept: Ints = origins[_is_kept(marked_up)]
     return kept
+
+
+def _is_kept(text: str) -> NDArray[np.bool_]:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype="<u4").astype(bool)

@@ -13,6 +13,7 @@ from dlmark.errors import InputError, TooLargeError
 
 MOST_BYTES = 64 * 2**20  # of a file that is read whole, or of one row
 MOST_MEGABYTES = MOST_BYTES // 2**20
+PROSE_CHARACTERS = 200  # a cell of this length may be a text to judge, wherever it stands
 SAMPLE_ROWS = 50  # that tell what the columns of a table hold
 
 _ADVICE_WITH_A_FLAG = re.compile(r"; [^;]* --[a-z][^;]*$")
@@ -38,6 +39,10 @@ class Options:
             ) from None
 
 
+class Gap(str):
+    """An entry of `unread` that may be the text itself, as a logo is not. It names the remedy."""
+
+
 @dataclass(frozen=True)
 class Extract:
     """The text of a file, and what else a reader of it would see."""
@@ -45,6 +50,8 @@ class Extract:
     text: str
     unread: tuple[str, ...] = ()
     guessed_encoding: str | None = None  # None where there was nothing to guess
+    bulky: int = 0  # pictures, scripts and embedded files that are large enough to be the text
+    inner: tuple[tuple[str, bytes], ...] = ()  # named files that are shown as a part of it
 
 
 @dataclass(frozen=True)
@@ -62,9 +69,13 @@ class Document:
         return self.source if self.id == self.source else f"{self.source} (id {self.id})"
 
     @property
+    def gaps(self) -> tuple[str, ...]:
+        return tuple(entry for entry in self.unread if isinstance(entry, Gap))
+
+    @property
     def caveats(self) -> dict[str, Any]:
         """What a result must say beside its verdict."""
-        caveats = {"unread": list(self.unread), "guessed_encoding": self.guessed_encoding}
+        caveats = {"unread": list(map(str, self.unread)), "guessed_encoding": self.guessed_encoding}
         return {name: value for name, value in caveats.items() if value}
 
 
@@ -79,6 +90,7 @@ class Row:
     guessed_encoding: str | None = None
     raw: bytes | None = default(default=None, repr=False)  # as written, in UTF-8
     heading: bytes = default(default=b"", repr=False)  # what stands above the first row
+    unread: tuple[str, ...] = ()
 
     def get(self, name: str) -> Any:
         """The field of that name, or None."""
@@ -116,7 +128,8 @@ class Problem:
     source: str
     reason: str  # any advice that names a flag comes last, after a semicolon
     columns: tuple[str, ...] = ()  # to choose from, if the field was not found
-    sample: tuple[dict[str, Any], ...] = default(default=(), repr=False, compare=False)  # its rows
+    # The cells of this row or, beside `columns`, of the table's first rows.
+    sample: tuple[dict[str, Any], ...] = default(default=(), repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", safe(self.source))

@@ -28,6 +28,7 @@ MOST_GROWTH = 200  # times its own size that a file may unpack to, beyond MOST_B
 _TRIED_FIRST_BYTES = 16 * 2**20
 _MOST_BATCH_ROWS = 512
 _WORDS_OR_WHOLE = re.compile("(?:dictionary<values=)?(?:(?:large_)?string|u?int)")
+_OF_TURNS = re.compile(r"struct<(?:.*, )?(?:role|from|sender|speaker): ")
 _GROWS_TOO_MUCH = (
     f"it unpacks to more than the limit of {MOST_MEGABYTES} MB and {MOST_GROWTH} times its size"
 )
@@ -50,6 +51,8 @@ class Table:
         self.schema = self.parquet.schema_arrow if self.parquet else self._arrow().schema
         self._names = tuple(self.schema.names)
         texts = text_fields(options.field)
+        if options.field == Options.field and not columns_named(texts, self._names):
+            texts = tuple(one.name for one in self.schema if _OF_TURNS.search(str(one.type)))
         self.columns = columns_named([*texts, options.id_field or "id", "tag"], self._names)
         has_text = columns_named(texts, self._names)
         self.missing = None if has_text else missing_field(name, options.field, self._names)

@@ -57,15 +57,20 @@ class Survey:
 
 def cells_of(item: Item) -> dict[str, str]:
     """The cells of a row that could name it."""
-    cells = islice(_flat(item.fields).items(), _MOST_COLUMNS) if isinstance(item, Row) else ()
+    cells = islice(_own_fields(item).items(), _MOST_COLUMNS)
     return {safe(column): safe(name) for column, value in cells if (name := _as_name(value))}
 
 
 def own_name(item: Item) -> str | None:
     """By the column that seems to name the rows of its own sheet."""
-    if not isinstance(item, Row):
-        return None
-    return cells_of(item).get(safe(name_column([_flat(item.fields)]) or ""))
+    return cells_of(item).get(safe(name_column([_own_fields(item)]) or ""))
+
+
+def _own_fields(item: Item) -> dict[str, Any]:
+    """Also of a row that could not be read."""
+    if isinstance(item, Problem) and item.sample and not item.columns:
+        return _flat(item.sample[0])
+    return _flat(item.fields) if isinstance(item, Row) else {}
 
 
 def text_column(rows: Sequence[Record]) -> str | None:

@@ -15,7 +15,14 @@ from dlmark.errors import InputError
 _FOUND = ("verdict", "watermarked", "partial", "p_value", "log10_p", "tokens", "key_id", "tag")
 _FIRST = ("id", "source", "row", *_FOUND, "passages", "unread", "guessed_encoding", "problem")
 # Spreadsheets refer to columns by their places, so new ones come last.
-COLUMNS = (*_FIRST, "confirmed", "confirmed_passages", "caveat", "compromised_since", "keys_not_tried")
+COLUMNS = (
+    *_FIRST,
+    "confirmed",
+    "confirmed_passages",
+    "caveat",
+    "compromised_since",
+    "keys_not_tried",
+)
 # A formula, also after spaces; or an id that would lose its zeros or digits, or become a date.
 _NOT_KEPT_AS_TEXT = re.compile(
     r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]|(?![1-9]\d{0,10}$)\d[\d.,:/eE+-]+$"
@@ -51,7 +58,10 @@ def _cells(result: Judged) -> dict[str, Any]:
         "id": str(document.id),
         "source": document.source,
         "row": document.row,
-        **{name: getattr(found, name) for name in (*_FOUND, "confirmed", "caveat", "compromised_since")},
+        **{
+            name: getattr(found, name)
+            for name in (*_FOUND, "confirmed", "caveat", "compromised_since")
+        },
         "confirmed_passages": sum(span.confirmed for span in found.spans or ()),
         "keys_not_tried": ", ".join(found.keys_not_tried),
         "passages": len(found.spans or ()),

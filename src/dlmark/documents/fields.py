@@ -1,35 +1,31 @@
 """Choosing the text of a row: a field, or the assistant's turns in a chat."""
 
-import contextlib
-import json
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dlmark.detection.detector import check_size
-from dlmark.documents import secret_files
+from dlmark.documents import chats, secret_files
 from dlmark.documents.base import (
+    PROSE_CHARACTERS,
     Document,
     Extract,
     Item,
     Options,
     Problem,
     Row,
-    counted,
     safe,
     same_name,
 )
 from dlmark.documents.columns import text_column
 from dlmark.errors import InputError
 
-_CHAT_FIELDS = ("messages", "conversations", "conversation")
-_ASSISTANTS = ("assistant", "gpt", "model", "bot", "ai", "chatbot")
+_USERS_TURN = "a turn that is not the assistant's"
 
 
 def text_fields(field: str) -> tuple[str, ...]:
     """Where the text may be. A chat stands in only for the usual fields, not for a chosen one."""
-    return (field, *_CHAT_FIELDS) if field in (Options.field, "prompt") else (field,)
+    return (field, *chats.FIELDS) if field in (Options.field, "prompt") else (field,)
 
 
 def columns_named(fields: Iterable[str], columns: Iterable[str]) -> list[str]:
@@ -66,17 +62,21 @@ def to_document(item: Item, field: str, id_field: str | None = None) -> Document
 def _from_row(row: Row, field: str, id_field: str | None) -> Document | Problem:
     columns = row.columns or row.fields
     name = next(filter(row.has, text_fields(field)), None)
-    if name is None:
-        return missing_field(row.source, field, columns)
+    found: Extract | None
+    if field == Options.field != name and (chat := _any_chat(row.fields)):
+        name, found = chat
+    else:
+        found = None if name is None else _text_of(row.get(name), name)
+    if found is None:
+        return missing_field(row.source, field, columns, [row.fields])
     if id_field is not None and not row.has(id_field):
         return missing_field(row.source, id_field, columns, flag="--id-field")
-    found = _text_of(row.get(name), name)
     return without_secrets(
         Document(
             row.id_from(id_field or "id"),
             row.source,
             found.text,
-            found.unread,
+            found.unread + row.unread,
             row.guessed_encoding,
             row.number,
             name,
@@ -91,37 +91,33 @@ def without_secrets(document: Document) -> Document:
     return replace(document, text=text, unread=(*document.unread, secret_files.STARRED_OUT))
 
 
+def _any_chat(fields: dict[str, Any]) -> tuple[str | None, Extract] | None:
+    """In fields of any name, after the first of those. The row may also be a single turn."""
+    if chats.is_turn(fields):
+        return None, chats.assistants_text(fields) or Extract("", (_USERS_TURN,))
+    cells = {
+        name: chats.parsed(one) if isinstance(one, str) else one for name, one in fields.items()
+    }
+    has_prose = any(isinstance(one, str) and len(one) >= PROSE_CHARACTERS for one in cells.values())
+    # A bot's comment under a post does not make the post a chat.
+    if (has_prose and not chats.is_dialogue(cells)) or not (found := chats.assistants_text(cells)):
+        return None
+    return next((name for name, cell in cells.items() if chats.is_chat({name: cell})), None), found
+
+
 def _text_of(value: Any, name: str) -> Extract:
-    if isinstance(value, str) and name.lower() in _CHAT_FIELDS:  # as a CSV or a sheet holds one
-        with contextlib.suppress(ValueError, RecursionError):
-            value = json.loads(value)
     if isinstance(value, str):
-        return Extract(value)
-    if isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value):
-        return _assistants_turns(value, name)
+        cell, value = value, chats.parsed(value)
+        if value is cell and name.lower() in chats.FIELDS and chats.is_written_out(cell):
+            raise InputError(f"field {name!r} is a chat that is cut off, damaged or too long")
+        if not (chats.is_dialogue if name == Options.field else chats.is_chat)(value):
+            return Extract(cell)
+    if found := chats.assistants_text(value):
+        return found
+    if chats.is_chat(value) or (isinstance(value, list) and value and isinstance(value[0], dict)):
+        raise InputError(f"field {name!r} is a list, but not a chat in which the assistant speaks")
     if isinstance(value, dict):
         inner = ", ".join(f"{name}.{key[:40]}" for key in list(value)[:12])
         raise InputError(f"field {name!r} is an object, not text; it holds: {inner}")
     kind = "empty" if value is None or value == [] else f"{type(value).__name__}, not text"
     raise InputError(f"field {name!r} is {kind}")
-
-
-def _assistants_turns(turns: list[dict[str, Any]], name: str) -> Extract:
-    own = [
-        turn for turn in turns if str(turn.get("role") or turn.get("from")).lower() in _ASSISTANTS
-    ]
-    if not own:
-        raise InputError(f"field {name!r} is a list, but not a chat in which the assistant speaks")
-    texts: list[str] = []
-    others: Counter[str] = Counter()
-    for turn in own:
-        others["tool call"] += bool(turn.get("tool_calls"))
-        for key in ("reasoning_content", "content", "value", "text", "parts"):
-            content = turn.get(key)
-            for part in content if isinstance(content, list) else [content]:
-                text = part.get("text") or part.get("thinking") if isinstance(part, dict) else part
-                if isinstance(text, str):
-                    texts.append(text)
-                elif part is not None:
-                    others["non-text part"] += 1
-    return Extract("\n\n".join(texts), counted(others))

@@ -11,6 +11,7 @@ from dlmark.documents import formats, json_rows, secret_files, tables
 from dlmark.documents.base import (
     Document,
     Extract,
+    Gap,
     Item,
     NoDocumentError,
     Options,
@@ -22,6 +23,7 @@ from dlmark.documents.base import (
 )
 from dlmark.documents.fields import without_secrets
 from dlmark.documents.folders import is_hidden
+from dlmark.documents.legibility import with_gaps
 from dlmark.errors import InputError, TooLargeError, first_line
 
 MOST_NESTING, MOST_MEMBERS, MOST_UNPACKED_BYTES = 3, 10_000, 2**30
@@ -136,11 +138,16 @@ class FileReader:
             case "mbox":
                 from dlmark.documents.mail import messages_of
 
+                messages = messages_of(read_whole(file.stream))
+                if len(messages) == 1 and formats.format_of(name)[0] != "mbox":
+                    yield from self._message(messages[0], name, options, depth)
+                    return
                 as_mail = replace(options, format="eml")
-                for number, message in enumerate(messages_of(read_whole(file.stream)), 1):
+                for number, message in enumerate(messages, 1):
                     yield from self.read(io.BytesIO(message), f"{name}/{number}", as_mail, depth)
             case _ if format in formats.PROSE:
-                yield _document(name, _prose(read_whole(file.stream), format, options.encoding))
+                found = _prose(read_whole(file.stream), format, options.encoding)
+                yield _document(name, self._with_inner(found, depth))
             case _:
                 raise NoDocumentError(
                     f"dlmark does not read {format} files; save it as text, DOCX, PDF or CSV"
@@ -192,6 +199,20 @@ class FileReader:
             inner = replace(options, format=None)
             yield from self.read(io.BytesIO(content), f"{name}/{file}", inner, depth + 1)
 
+    def _with_inner(self, found: Extract, depth: int) -> Extract:
+        if not found.inner:
+            return found
+        self._admit([len(content) for _, content in found.inner], depth)
+        texts, unread = [found.text], list(found.unread)
+        for name, content in found.inner:
+            for item in self.read(io.BytesIO(content), name, Options(), depth + 1):
+                if isinstance(item, Document):
+                    texts.append(item.text)
+                    unread += item.unread
+                else:
+                    unread.append(Gap(f"the part {safe(name)} (open the file, and save it again)"))
+        return replace(found, text="\n".join(texts).strip(), unread=tuple(dict.fromkeys(unread)))
+
     def _admit(self, sizes: list[int], depth: int) -> None:
         self._members += len(sizes)
         self._unpacked += sum(sizes)
@@ -226,4 +247,5 @@ def _document(name: str, found: Extract) -> Document:
     head = found.text[: secret_files.HEAD_BYTES].encode(errors="replace")
     if kind := secret_files.kind_of_file(head, name):  # saved from a word processor, or mailed
         raise NoDocumentError(secret_files.refusal(kind))
+    found = with_gaps(found)
     return without_secrets(Document(name, name, found.text, found.unread, found.guessed_encoding))

@@ -1,5 +1,6 @@
 """Telling a file's format, from its first bytes or else from its name."""
 
+import codecs
 import re
 from pathlib import PurePath
 
@@ -9,6 +10,7 @@ CONTAINERS = ("eml", "mbox", "zip")
 FORMATS = (*PROSE, *TABLES, *CONTAINERS)
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
 
+_HEAD_BYTES = 2**16
 _SUFFIXES = {
     "html": "htm xhtml xht",
     "docx": "docm dotx dotm",
@@ -39,13 +41,24 @@ _SIGNATURES = {
     "arrow": rb"ARROW1\0",
     "wet": rb"WARC/1\.\d\r\n",
 }
-_HEADER = rb"(?:[!-9;-~]+:.*\n|[ \t].*\n)"
-_MAIL = rb"(?i)%s*?(?:mime-version|content-transfer-encoding):.*\n" % _HEADER
+_HEADERS = rb"(?:[!-9;-~]+:.*\n|[ \t].*\n)*?"
+_MAIL = (
+    rb"(?i:%(any)s(?:mime-version|content-transfer-encoding):"
+    rb"|(?=%(any)sfrom:)%(any)s(?:received|message-id|content-type):)" % {b"any": _HEADERS}
+)
+# Mail and web pages are saved under every suffix. Apple's mail has its length on the first line.
+_UNDER_ANY_SUFFIX = {
+    "mbox": rb"From \S+ .*\d\d:\d\d.*\n[!-9;-~]+:",
+    "eml": rb"(?:\d+ *\n)?" + _MAIL,
+    "html": rb"(?is)(?:(?:<\?xml[^>]*+>|<!--(?>.*?-->))\s*+)*+"
+    rb"<(?:!doctype html|(?:html|head|body)[\s>])",
+}
+_PIECE_OF_HTML = rb"<(?:div|h[1-6]|meta|p|span|style|table)[\s>]"
+_NEVER_TEXT = ("doc", "docx", "pdf", "rtf", "xlsx")
 _BOM = rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*"
 # Text can begin like these, so they count only where no suffix says otherwise.
 _BEGINNINGS = {
     "jsonl": _BOM + rb'(?:\[[\s\0]*)?\{[\s\0]*"',
-    "html": rb"(?i)" + _BOM + rb"(?:<\?xml[^>]*>\s*)?<(?:!doctype html|html)",
     "arrow": rb"\xff\xff\xff\xff",
 }
 
@@ -67,11 +80,28 @@ def format_in(head: bytes, name: str) -> str:
     """The format of a file, given its first bytes once unpacked."""
     if found := _first_match(_SIGNATURES, head):
         return found
-    if (named := format_of(name)[0]) != "text":
+    named = format_of(name)[0]
+    if found := mail_or_page(head):
+        return found
+    if named in _NEVER_TEXT and re.match(_BOM + _PIECE_OF_HTML, head.lower()):
+        return "html"
+    if named != "text":
         return named
-    if re.match(_MAIL, head):
-        return "eml"
     return "text" if _suffix(name) else _first_match(_BEGINNINGS, head) or "text"
+
+
+def mail_or_page(head: bytes) -> str | None:
+    start = head[:_HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip()
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as Word saves a page
+        narrow = start[2:].replace(b"\0", b"").lstrip()
+        return "html" if re.match(_UNDER_ANY_SUFFIX["html"], narrow) else None
+    return _first_match(_UNDER_ANY_SUFFIX, start)
+
+
+def holds_documents(data: bytes) -> bool:
+    """Whether these bytes begin like a format that is read, and is not plain text."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return is_wide or bool(compression_in(data) or _first_match(_SIGNATURES, data))
 
 
 def _suffix(name: str) -> str:

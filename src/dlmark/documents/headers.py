@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 
-from dlmark.documents.base import same_name
+from dlmark.documents import chats
+from dlmark.documents.base import PROSE_CHARACTERS, Options, same_name
 from dlmark.documents.columns import is_name_heading
 from dlmark.documents.fields import text_fields
 from dlmark.errors import InputError
 
-PROSE_CHARACTERS = 200  # a cell of this length may be a text to judge, wherever it stands
 _MEAN_OF_TEXTS = 40
 
 Cells = Sequence[str]
@@ -21,7 +21,7 @@ class Header:
     body: int  # the index of the first row under it
     cells: Cells  # none, if the table begins with its data
     names: tuple[str, ...]  # of the columns. One without a heading is called by its letter
-    text: int | None  # the column that the field names
+    text: int | None  # the column that the field names, or that holds chats
 
 
 def header_of(top: Sequence[Cells], field: str) -> Header:
@@ -42,7 +42,14 @@ def header_of(top: Sequence[Cells], field: str) -> Header:
     cells = top[spanning] if body > spanning else ()
     names = _names(cells, top[body:])
     text = next((column for column, name in enumerate(names) if same_name(name, field)), None)
+    if text is None and field == Options.field and _holds_chats(names, top[body:]):
+        [(text, _)] = _sizes(top[body:]).most_common(1)
     return Header(body, cells, names, text)
+
+
+def _holds_chats(names: Cells, rows: Sequence[Cells]) -> bool:
+    records = (dict(zip(names, map(chats.parsed, row), strict=False)) for row in rows)
+    return any(map(chats.assistants_text, records))
 
 
 def has_prose(row: Cells) -> bool:

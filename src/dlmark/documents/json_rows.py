@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from dlmark.documents import secret_files
+from dlmark.documents import chats, secret_files
 from dlmark.documents.base import MOST_BYTES, MOST_MEGABYTES, Options, Problem, Row, read_whole
 from dlmark.errors import InputError
 
@@ -88,6 +88,8 @@ def records(stream: IO[bytes], name: str, encoding: str) -> Iterator[Row | Probl
 
 def _record(value: Any, name: str, number: int, raw: bytes | None = None) -> Row | Problem:
     source = f"{name}:{number}"
+    if isinstance(value, list) and chats.is_chat(value):
+        value = {"messages": value}
     if not isinstance(value, dict):
         return Problem(source, "not a JSON object")
     if secret_files.is_key_record(value):

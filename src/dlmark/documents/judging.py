@@ -1,11 +1,13 @@
 """Detection over a stream of documents in which some are unreadable."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from dlmark.detection.detector import Keys, batched, judge
 from dlmark.detection.result import Detection
 from dlmark.documents.base import Document, Problem
+from dlmark.documents.legibility import gaps_in
 from dlmark.errors import TooLargeError
 
 Judged = tuple[Document, Detection] | Problem
@@ -28,4 +30,10 @@ def _judge(batch: list[Document | Problem], keys: Keys, fpr: float, rule: Rule) 
         if len(batch) == 1:
             return [Problem(batch[0].source, str(error))]
         return [result for item in batch for result in _judge([item], keys, fpr, rule)]
-    return [(item, next(found)) if isinstance(item, Document) else item for item in batch]
+    return [(_checked(item), next(found)) if isinstance(item, Document) else item for item in batch]
+
+
+def _checked(document: Document) -> Document:
+    """Here, so that a pasted text is checked as a file is. A reader may have named the page."""
+    gaps = () if document.gaps else gaps_in(document.text)
+    return replace(document, unread=(*gaps, *document.unread)) if gaps else document

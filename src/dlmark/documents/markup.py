@@ -1,5 +1,6 @@
 """The text of HTML or XML, gathered as it is parsed, so that no tree is ever built."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,11 +8,13 @@ from typing import Any
 
 from lxml import etree
 
-from dlmark.documents.base import Extract, counted, plain_text
+from dlmark.documents.base import Extract, Gap, counted, plain_text
+from dlmark.documents.scripts import supplies_text
 from dlmark.errors import TooLargeError
 
 MOST_DEPTH, MOST_ELEMENTS = 1000, 3_000_000
 PICTURE, EMBEDDED = "picture", "embedded file"
+_LOGO, _NARROW = re.compile("(?i)logo|icon"), re.compile("[12]?[0-9]{1,2}(?:px)?")
 
 
 def tags(names: str) -> frozenset[str]:
@@ -106,12 +109,51 @@ _HTML = Dialect(
 )
 
 
+class _PageGatherer(Gatherer):
+    """Keeps the scripts too, and notes what else might supply the text."""
+
+    def __init__(self) -> None:
+        super().__init__(_HTML)
+        self.scripts: list[tuple[str, list[str]]] = []
+        self.may_be_the_body = False
+        self._is_in_script = False
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        super().start(tag, attributes)
+        self._is_in_script = tag == "script"
+        if self._is_in_script:
+            self.scripts.append((attributes.get("type", "").lower(), []))
+        if "srcdoc" in attributes:  # a page of its own, whose tags a reading takes out
+            super().data(f"\n{attributes['srcdoc']}\n")
+        elif self._is_in_script or tag in _HTML.unreadable:
+            self.may_be_the_body |= not _is_small(attributes)
+
+    def end(self, tag: str) -> None:
+        self._is_in_script = False
+        super().end(tag)
+
+    def data(self, text: str) -> None:
+        if self._is_in_script:
+            self.scripts[-1][1].append(text)
+        super().data(text)
+
+
+def _is_small(attributes: Mapping[str, str]) -> bool:
+    names = " ".join(attributes.get(name, "")[:200] for name in ("src", "alt", "class"))
+    return bool(_LOGO.search(names) or _NARROW.fullmatch(attributes.get("width", "")))
+
+
 def html_text(data: bytes, encoding: str | None) -> Extract:
     """libxml2 closes `<script/>` as XHTML does, and takes linear time where HTML5 does not."""
     page = plain_text(data, encoding)
-    gatherer: Any = Gatherer(_HTML)
+    gatherer: Any = _PageGatherer()
     parser = etree.HTMLParser(target=gatherer, encoding="utf-8", huge_tree=True)
     parser.feed(page.text.encode(errors="replace") + b" ")
     parser.close()
     found: Extract = gatherer.extract()
+    if supplies_text([(kind, "".join(parts)) for kind, parts in gatherer.scripts], found.text):
+        gap = Gap("text that a script supplies (open the page in a browser, and save it as PDF)")
+        found = replace(found, unread=(gap, *found.unread))
+    else:
+        found = replace(found, bulky=gatherer.may_be_the_body)
     return replace(found, guessed_encoding=page.guessed_encoding)

@@ -3,9 +3,13 @@
 import io
 import re
 from collections import Counter
+from dataclasses import replace
+from posixpath import join, normpath
+from urllib.parse import unquote
 from zipfile import ZipFile
 
-from dlmark.documents.base import MOST_BYTES, MOST_MEGABYTES, Extract, counted
+from dlmark.documents.base import MOST_BYTES, MOST_MEGABYTES, Extract, counted, read_whole
+from dlmark.documents.legibility import LEAST_PICTURE_BYTES
 from dlmark.documents.markup import EMBEDDED, PICTURE, Dialect, Gatherer, tags
 from dlmark.errors import InputError, TooLargeError
 
@@ -18,7 +22,7 @@ _OOXML = Dialect(
     characters={"tab": " ", "ptab": " ", "noBreakHyphen": "-"},
     unreadable={
         **dict.fromkeys(tags("blip imagedata"), PICTURE),
-        **dict.fromkeys(tags("altChunk OLEObject oleObj subDoc"), EMBEDDED),
+        **dict.fromkeys(tags("OLEObject oleObj subDoc"), EMBEDDED),
     },
 )
 _OPEN_DOCUMENT = Dialect(
@@ -34,6 +38,8 @@ _UNSEEN_PARTS = re.compile(
     r"(?:^|/)(?:docProps|customXml|glossary|theme|slideLayouts|\w+Masters|META-INF)/"
     r"|^word/(?:styles\w*|numbering|fontTable)\.xml|/diagrams/(?!data)|^(?:meta|settings)\.xml"
 )
+_BESIDE_TEXT = re.compile("(?:^|/)(?:media/|Pictures/|embeddings/|Object )")
+_RELATIONS = "word/_rels/document.xml.rels"
 _MAIN_PART = re.compile(r"^word/document|^ppt/slides/|^content\.xml")
 
 _RTF_ASIDES = re.compile(
@@ -68,7 +74,7 @@ def open_document_text(data: bytes) -> Extract:
         return _package_text(data, _OPEN_DOCUMENT)
     gatherer = Gatherer(_OPEN_DOCUMENT)  # the flat form is one XML file
     gatherer.read_xml(data)
-    return gatherer.extract()
+    return replace(gatherer.extract(), bulky=gatherer.unread.total())
 
 
 def _package_text(data: bytes, dialect: Dialect) -> Extract:
@@ -87,7 +93,24 @@ def _package_text(data: bytes, dialect: Dialect) -> Extract:
             with archive.open(part) as member:  # by its stated size, which may be a lie
                 if content := member.read(part.file_size):
                     gatherer.read_xml(content)
-    return gatherer.extract()
+        bulky = sum(
+            member.file_size >= LEAST_PICTURE_BYTES and bool(_BESIDE_TEXT.search(member.filename))
+            for member in archive.infolist()
+        )
+        inner = tuple((name, read_whole(archive.open(name))) for name in _chunks(archive))
+    return replace(gatherer.extract(), bulky=min(bulky, gatherer.unread.total()), inner=inner)
+
+
+def _chunks(archive: ZipFile) -> list[str]:
+    """Files in other formats that Word shows as a part of the body."""
+    if _RELATIONS not in archive.namelist():
+        return []
+    relations = read_whole(archive.open(_RELATIONS)).decode(errors="replace")
+    targets = re.findall(r"<(?=[^<>]*/a[fF]Chunk\b)[^<>]*\bTarget=[\"']([^\"']*)", relations)
+    names = list(dict.fromkeys(normpath(join("/word", unquote(one)))[1:] for one in targets))
+    if sum(archive.getinfo(name).file_size for name in names) > MOST_BYTES:
+        raise TooLargeError(f"it unpacks to more than the limit of {MOST_MEGABYTES} MB")
+    return names
 
 
 def _place(name: str) -> tuple[bool, str]:
@@ -109,4 +132,5 @@ def rtf_text(data: bytes) -> Extract:
     unread = Counter({PICTURE: pictures, EMBEDDED: source.count("\\objdata")})
     # A character past U+FFFF is written as two halves.
     whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return Extract(whole.strip(), counted(unread))
+    bulky = unread.total() if len(source) > 2 * LEAST_PICTURE_BYTES else 0
+    return Extract(whole.strip(), counted(unread), bulky=bulky)

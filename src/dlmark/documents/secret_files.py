@@ -23,6 +23,8 @@ _SETTINGS = r"(?:\s+(?:\w+=|#).*)?"
 # An operator may choose any token. But a line of JSON, CSV or HTML, or a link, is not one.
 _TOKEN_LINE = re.compile(r'(?!\S*://)(?=\S*\w)(?:(?![{}<>",;|])[!-~]){16,128}' + _SETTINGS)
 _ANY_TOKEN_LINE = re.compile("[!-~]{16,}" + _SETTINGS)
+_PASSPHRASE = re.compile("(?=.*[A-Za-z])[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)+")
+_WORD = re.compile("(?!.*[b-df-hj-np-tv-xz]{7})(?:[A-Z]?[a-z]+|[A-Z]{1,15}|[0-9]{1,8})")
 _ONE_OBJECT = re.compile(r"\s*\{(?!.*\}\s*[\r\n]\{)", re.DOTALL)
 
 
@@ -37,10 +39,18 @@ def kind_of_file(head: bytes, name: str) -> str | None:
         return "a private signing key"
     lines = [line.strip() for line in re.split("[\r\n]", text)[: None if is_whole else -1]]
     entries = [line for line in lines if line and not line.startswith("#")]
-    pattern = _ANY_TOKEN_LINE if name.lower().endswith(".tokens") else _TOKEN_LINE
-    if entries and all(map(pattern.fullmatch, entries)):
-        return "a file of bearer tokens"
-    return None
+    if name.lower().endswith(".tokens"):
+        are_tokens = bool(entries) and all(map(_ANY_TOKEN_LINE.fullmatch, entries))
+    else:
+        are_tokens = all(map(_TOKEN_LINE.fullmatch, entries)) and not all(map(_is_words, entries))
+    return "a file of bearer tokens" if are_tokens else None
+
+
+def _is_words(line: str) -> bool:
+    """A greeting, a media type or an address; but not a passphrase, or a line with settings."""
+    if " " in line or "\t" in line or _PASSPHRASE.fullmatch(line):
+        return False
+    return all(map(_WORD.fullmatch, re.findall("[A-Za-z0-9]+", line)))
 
 
 def _is_key(text: str) -> bool:

@@ -87,7 +87,9 @@ def sentences(summary: dict[str, Any]) -> list[str]:
         )
     if summary["flagged"]:
         lines.append(f"{summary['confirmed']:,} of those {_was(summary['confirmed'])} confirmed.")
-    untried, since = (", ".join(summary.get(n, ())) for n in ("keys_not_tried", "compromised_since"))
+    untried, since = (
+        ", ".join(summary.get(n, ())) for n in ("keys_not_tried", "compromised_since")
+    )
     others = {
         "compromised": f"flagged under a key that is compromised since {since}",
         "not_fully_checked": "not fully checked",

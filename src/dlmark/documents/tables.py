@@ -67,15 +67,13 @@ def delimited_rows(
     for number, (cells, own) in enumerate(records, header.body + 1):
         source, raw = f"{name}:{number}", "".join(own)
         if len(own) > 1 and not _is_valid(own, delimiter):
-            yield Problem(
-                source, f"a stray quote mark joins this row to the next {len(own) - 1:,} line(s)"
-            )
+            reason = f"a stray quote mark joins this row to the next {len(own) - 1:,} line(s)"
+            yield Problem(source, reason, sample=(_fields(header, cells),))
         elif "".join(cells[len(header.names) :]).strip() and not _is_quoted(
             cells[header.text], raw
         ):
-            yield Problem(
-                source, f"more cells than the header has; quote text that holds {delimiter!r}"
-            )
+            reason = f"more cells than the header has; quote text that holds {delimiter!r}"
+            yield Problem(source, reason, sample=(_fields(header, cells),))
         elif row := _row(source, number, header, cells):
             yield replace(
                 row, guessed_encoding=file.guessed_encoding, raw=raw.encode(), heading=heading

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import IO
 
-from dlmark.documents.base import Options, Problem, Row, plain_text, read_whole
+from dlmark.documents.base import Gap, Options, Problem, Row, plain_text, read_whole
+from dlmark.documents.formats import mail_or_page
+from dlmark.documents.legibility import with_gaps
 from dlmark.documents.markup import html_text
 from dlmark.errors import InputError
 
@@ -26,9 +28,13 @@ def page_rows(stream: IO[bytes], name: str, options: Options) -> Iterator[Row | 
             data = read_whole(page.content_stream())
             if page.raw_stream.read(1) == b"" and page.raw_stream.limit > 0:
                 raise InputError("the record is cut off")
-            found = (html_text if "html" in kind else plain_text)(data, encoding)
+            is_page = "html" in kind or mail_or_page(data) == "html"
+            found = with_gaps((html_text if is_page else plain_text)(data, encoding))
         except InputError as error:
             yield Problem(source, str(error))
             continue
         fields = {"id": header("WARC-Record-ID"), "url": header("WARC-Target-URI")}
-        yield Row(source, {**fields, "text": found.text}, number, (), found.guessed_encoding)
+        gaps = tuple(entry for entry in found.unread if isinstance(entry, Gap))  # all have pictures
+        yield Row(
+            source, {**fields, "text": found.text}, number, (), found.guessed_encoding, unread=gaps
+        )

@@ -35,7 +35,9 @@ def scan_corpus(
     corpus.stat()
     for key in job.keys:
         if job.clean and key.fault:
-            raise InputError(f"--clean needs every key, and key {key.id} cannot be tried: {key.fault}")
+            raise InputError(
+                f"--clean needs every key, and key {key.id} cannot be tried: {key.fault}"
+            )
     manifest = Manifest(output)
     job = replace(job, is_early=manifest.is_early)
     shards, unlisted, skipped = plan(corpus, job, shard_bytes, manifest.parts)

@@ -33,7 +33,8 @@ class Manifest:
             "set of untried keys": [key.id for key in job.keys if key.fault] or None,
             "set of compromised keys": [
                 [key.id, key.compromised_since] for key in job.keys if key.compromised_since
-            ] or None,
+            ]
+            or None,
             **{name: getattr(job, name) for name in ("fpr", "locate", "clean")},
             **asdict(job.reading),
         }
@@ -61,6 +62,6 @@ class Manifest:
                 tally = tally_path(job, shard)
                 if shard.name not in self._earlier["files"] and (copy.exists() or tally.exists()):
                     raise InputError(
-                        f"the new file {shard.name} would overwrite the output of another; rename it"
+                        f"the new {shard.name} would overwrite the output of another; rename it"
                     )
         write_whole(self._path, json.dumps({"settings": settings, "files": files}))

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow
 
 from dlmark.detection.detector import detect, judge
-from dlmark.documents import Problem, to_document
+from dlmark.documents import Document, Problem, to_document
 from dlmark.documents.base import Item, Skipped
 from dlmark.documents.judging import Judged, Rule, judge_documents
 from dlmark.documents.summary import Summary
@@ -66,10 +66,10 @@ def scan_shard(job: Job, shard: Shard) -> None:
                         bands.append(own)
                     result_lines.write(json.dumps(_record(judged, job.locate)) + "\n")
                     if job.clean and not judged[1].watermarked:
-                        if not holds_secret(item):
+                        if not (objection := _objection(item, judged[0])):
                             copy.keep(item)
                             continue
-                        report(Problem(item.source, "it holds a secret, so it was not copied"))
+                        report(Problem(item.source, objection))
                 dropped += 1
             try:
                 suffix = copy.finish(dropped)
@@ -87,6 +87,15 @@ def scan_shard(job: Job, shard: Shard) -> None:
         tally = Path(folder, "tally")
         tally.write_text(json.dumps({**summary.tally(bands), "skipped": skipped}))
         _publish(tally, tally_path(job, shard))
+
+
+def _objection(item: Item, document: Document) -> str | None:
+    """To copying a document in which nothing was found."""
+    if holds_secret(item):
+        return "it holds a secret, so it was not copied"
+    if document.gaps:
+        return f"it was not copied, because this was not read: {', '.join(document.gaps)}"
+    return None
 
 
 def _judged(job: Job, shard: Shard) -> Iterator[tuple[Item, Judged]]:
