@@ -177,7 +177,7 @@ def test_a_body_that_something_else_supplies_is_named():
 
 
 def test_a_part_that_word_shows_in_the_body_is_read():
-    with zipfile.ZipFile(io.BytesIO(as_docx("A title"))) as archive:
+    with zipfile.ZipFile(io.BytesIO(as_docx("Essay one"))) as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
     relation = b'<Relationship Id="c" Type="http://a.example/aFChunk" Target="/word/c.mht"/></Rel'
     name = "word/_rels/document.xml.rels"

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import random
 import textwrap
 
 import pytest
@@ -66,3 +67,12 @@ def test_offsets_survive(text):
     for view in readings(text, thorough=True)[1:]:
         assert len(view.origins) == len(view.text)
         assert all(0 <= origin < len(text) for origin in view.origins)
+
+
+def test_what_no_reader_sees_is_no_unmarked_part(key, marked, human):
+    manifest = b"C2PATXT\0\1" + random.Random(0).randbytes(1500)
+    selectors = (chr(0xFE00 + byte if byte < 16 else 0xE0100 + byte - 16) for byte in manifest)
+    unseen = "\ufeff" + "".join(selectors)
+    tags = "".join(f'<link rel="{word}">' for word in human.split()[:200] if word.isalpha())
+    found = judge([marked + unseen, tags + marked, f"{human[:2000]} {marked}{unseen * 20}"], key)
+    assert [(one.watermarked, one.partial) for one in found] == [(True, False)] * 2 + [(True, True)]

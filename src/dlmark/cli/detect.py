@@ -97,6 +97,10 @@ def _print(result: Judged, options: argparse.Namespace, key_files: dict[str, str
         _describe(document, shown, key_files if len(key_files) > 1 else {})
 
 
+def _seal(found: Detection | Span) -> str:
+    return "confirmed" if found.confirmed else "not confirmed"
+
+
 def _describe(document: Document, found: Detection, key_files: dict[str, str]) -> None:
     def details(one: Detection | Span) -> str:
         parts = [f"p = {format_p(one.log10_p)}"]
@@ -110,20 +114,19 @@ def _describe(document: Document, found: Detection, key_files: dict[str, str]) -
     elif found.mean_score is not None:
         facts += f", mean score {found.mean_score:.3f}"
     remarks = [f"{document.title}: {found.verdict} ({facts})"]
+    if found.compromised_since:  # otherwise the caveat says it
+        remarks.append(_seal(found))
     if found.partial:
         remarks.append("only a part is marked" + ("" if found.spans else ", which --locate shows"))
     if document.unread:
         remarks.append(f"not read: {', '.join(document.unread)}")
     if document.guessed_encoding:
         remarks.append(f"read as {document.guessed_encoding}, a guess that --encoding overrides")
-    if found.compromised_since:
-        remarks.append(f"the key is compromised since {found.compromised_since}")
     if found.keys_not_tried:
         remarks.append(f"keys not tried: {', '.join(found.keys_not_tried)}")
     print(one_line(". ".join(filter(None, ["; ".join(remarks), found.caveat]))))
     for span in found.spans or ():
-        seal = "confirmed" if span.confirmed else "not confirmed"
-        print(one_line(f"  characters {span.start}-{span.end}: {details(span)}, {seal}"))
+        print(one_line(f"  characters {span.start}-{span.end}: {details(span)}, {_seal(span)}"))
         passage = document.text[span.start : span.end]
         if len(passage) > _MOST_SHOWN:
             passage = f"{passage[: _MOST_SHOWN // 2]} [...] {passage[-_MOST_SHOWN // 2 :]}"

@@ -14,7 +14,7 @@ from dlmark.core.arrays import Ints
 from dlmark.core.checks import check_number
 from dlmark.core.encoding import Encoded
 from dlmark.core.tails import best_of
-from dlmark.detection.readings import Reading, readings
+from dlmark.detection.readings import Reading, as_seen, readings
 from dlmark.detection.result import FEWEST_SCORED, Detection, Span, p_values
 from dlmark.errors import InputError, TooLargeError
 from dlmark.key import Key
@@ -311,8 +311,8 @@ def _is_partial(text: str | Ints, found: Detection, keys: list[Key]) -> bool:
         return False
     edges = [0, *(edge for span in found.spans for edge in (span.start, span.end)), len(text)]
     gaps: list[Any] = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
-    rest = "".join(gaps) if isinstance(text, str) else np.concatenate(gaps)
-    if len(rest) < _LEAST_REST * len(text):
+    rest = as_seen("".join(gaps)) if isinstance(text, str) else np.concatenate(gaps)
+    if len(rest) < _LEAST_REST * len(as_seen(text) if isinstance(text, str) else text):
         return False
     [outside] = _detections([rest], keys, _UNMARKED_FROM_P, _Search.NONE)
     return not outside.watermarked and not outside.too_short

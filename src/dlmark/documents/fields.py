@@ -43,7 +43,7 @@ def missing_field(
 ) -> Problem:
     columns = tuple(safe(name) for name in names if name.strip())
     listed = ", ".join(name[:40] for name in columns[:12])
-    reason = f"no field {field!r} among: {listed}; choose one with {flag}"
+    reason = f"no field {field[:40]!r} among: {listed}; choose one with {flag}"
     if (likely := text_column(sample)) and len(columns) > 1:
         reason += f", such as {likely[:40].replace(';', ',')!r}"
     return Problem(source, reason, columns, tuple(sample))
@@ -106,18 +106,19 @@ def _any_chat(fields: dict[str, Any]) -> tuple[str | None, Extract] | None:
 
 
 def _text_of(value: Any, name: str) -> Extract:
+    shown = name[:40]
     if isinstance(value, str):
         cell, value = value, chats.parsed(value)
         if value is cell and name.lower() in chats.FIELDS and chats.is_written_out(cell):
-            raise InputError(f"field {name!r} is a chat that is cut off, damaged or too long")
+            raise InputError(f"field {shown!r} is a chat that is cut off, damaged or too long")
         if not (chats.is_dialogue if name == Options.field else chats.is_chat)(value):
             return Extract(cell)
     if found := chats.assistants_text(value):
         return found
     if chats.is_chat(value) or (isinstance(value, list) and value and isinstance(value[0], dict)):
-        raise InputError(f"field {name!r} is a list, but not a chat in which the assistant speaks")
+        raise InputError(f"field {shown!r} is a list, but not a chat in which the assistant speaks")
     if isinstance(value, dict):
-        inner = ", ".join(f"{name}.{key[:40]}" for key in list(value)[:12])
-        raise InputError(f"field {name!r} is an object, not text; it holds: {inner}")
+        inner = ", ".join(f"{shown}.{key[:40]}" for key in list(value)[:12])
+        raise InputError(f"field {shown!r} is an object, not text; it holds: {inner}")
     kind = "empty" if value is None or value == [] else f"{type(value).__name__}, not text"
-    raise InputError(f"field {name!r} is {kind}")
+    raise InputError(f"field {shown!r} is {kind}")

@@ -84,7 +84,7 @@ def _fault_of(window: str, has_usual_spaces: bool) -> str | None:
 def _is_like_words(letters: str) -> bool:
     """A language repeats some letters often, which an alphabet does not."""
     counts = Counter(letters.lower())
-    is_uneven = 2 * len(letters) < len(counts) * max(counts.values())
+    is_uneven = 1.5 * len(letters) < len(counts) * max(counts.values())
     return len(counts) >= _FEWEST_LETTERS and is_uneven
 
 
