@@ -8,6 +8,7 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 import pytest
 import torch
 from helpers import LLADA, MODERNBERT, PROSE, make_key, marked_text
+from huggingface_hub.constants import HF_HOME
 from hypothesis import settings
 
 from dlmark.cli import main
@@ -64,6 +65,18 @@ def run(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def ray_environment(tmp_path):
+    """Keeps a local Ray on loopback.
+
+    Without a cluster file at home it asks the clouds' metadata services where it runs, even with
+    its usage statistics off.
+    """
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    local = {"HOME": str(tmp_path), "HF_HOME": HF_HOME, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return os.environ | local
 
 
 @pytest.fixture(scope="session")
