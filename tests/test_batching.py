@@ -9,6 +9,9 @@ import openai
 import pytest
 from serving import ALL, TAGGED, wait_until
 
+from dlmark.core.settings import declared
+from dlmark.decoding.settings import Sampling
+
 POISON = "bababu"
 
 
@@ -99,12 +102,12 @@ def test_a_request_that_breaks_the_forward_pass_fails_alone(api, pool):
         assert api.http.get("/health").json()["status"] == "ok"
 
 
-@pytest.mark.parametrize("penalty", [1e38, 1e308])
-def test_an_absurd_setting_harms_no_other_request(api, pool, penalty):
-    absurd, plain = together(api, pool, [{"extra_body": {"repeat_penalty": penalty}}, {}])
-    assert len(text_of(plain.result()).split()) == 8
-    absurd.exception()
-    assert api.http.get("/health").status_code == 200
+@pytest.mark.parametrize("value", [5e-324, 1e-39, 1e30, 1e39, 1e308])
+@pytest.mark.parametrize("name", [one.name for one in declared(Sampling) if one.kind is float])
+def test_an_absurd_setting_is_followed_or_refused(api, name, value):
+    order = {"remasking": "threshold"} if name == "threshold" else {}
+    answer = api.post("/v1/completions", prompt="a", max_tokens=6, **{name: value}, **order)
+    assert answer.status_code in (200, 400)
 
 
 def test_health_fails_while_the_model_does(api, pool):

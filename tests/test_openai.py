@@ -17,6 +17,7 @@ from dlmark.core.vocabulary import Vocabulary
 from dlmark.service.writing.text import SettledText
 
 USER = [{"role": "user", "content": "bababe"}]
+QUICK = {"remasking": "threshold", "threshold": 1e-9}
 
 
 def text_of(answer):
@@ -127,25 +128,56 @@ def test_what_clients_send_by_default_is_taken(api):
 
 
 @pytest.mark.parametrize(
+    "fields",
+    [
+        {"top_k": -1, "min_p": 0, "repetition_penalty": 1.0, "reasoning_effort": "none"},
+        {"tool_choice": "none", "parallel_tool_calls": False, "response_format": {"type": "text"}},
+        {"stop": ""},
+        {"stop": [""]},
+        {"stop": []},
+    ],
+    ids=str,
+)
+def test_what_asks_for_nothing_changes_nothing(api, fields):
+    named = [{**USER[0], "id": "msg-1"}]
+    assert text_of(api.chat(messages=named, extra_body=fields)) == text_of(api.chat(messages=USER))
+    assert api.post("/v1/completions", prompt="a", max_tokens=1, **fields).status_code == 200
+
+
+def test_a_length_that_the_server_chooses_fits_the_context(api, monkeypatch):
+    monkeypatch.setattr(api.writer.model.module.config, "max_position_embeddings", 160)
+    for tokens in (None, -1, 10**9):
+        assert api.chat(max_tokens=tokens, extra_body=QUICK).usage.total_tokens == 160
+    assert api.chat(max_tokens=None, extra_body={"steps": 4}).usage.completion_tokens == 128
+    assert api.post("/v1/generate", prompt="a", length=1025).status_code == 422
+
+
+@pytest.mark.parametrize(
     ("fields", "param"),
     [
         ({"logprobs": True}, "logprobs"),
         ({"logit_bias": {"5": 100}}, "logit_bias"),
         ({"frequency_penalty": 0.5}, "frequency_penalty"),
-        ({"tools": [{"type": "function"}]}, "tools"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"min_p": 0.1}, "min_p"),
+        ({"reasoning_effort": "high"}, "reasoning_effort"),
+        ({"tools": [{"type": "function"}]}, "tools.0.function"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"tool_choice": "any"}, "tool_choice"),
+        ({"tool_choice": {"type": "function"}}, "tool_choice.function"),
+        ({"response_format": {"type": "json_schema"}}, "response_format"),
+        ({"continue_final_message": True}, "continue_final_message"),
+        ({"repeat_penalty": 1e39}, "repeat_penalty"),
         ({"temperature": 3}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),
-        ({"max_tokens": 1025}, "max_tokens"),
-        ({"max_tokens": None, "max_completion_tokens": 1025}, "max_completion_tokens"),
         ({"max_completion_tokens": 9}, "max_tokens"),
         ({"n": 9}, "n"),
-        ({"stop": [""]}, "stop.0"),
+        ({"stop": ["a" * 257]}, "stop.0"),
         ({"remasking": "best"}, "remasking"),
         ({"threshold": 0.5}, "threshold"),
         ({"steps": 100_000}, "steps"),
         ({"tag": 4}, "tag"),
-        ({"messages": [{"role": "tool", "content": "a"}]}, "messages.0.role"),
+        ({"messages": [{"role": "tool", "content": "a"}]}, "messages.0"),
+        ({"messages": [{"role": "user"}]}, "messages.0"),
         (
             {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
             "messages.0.content.0.type",
@@ -258,7 +290,8 @@ def test_a_caller_who_may_only_generate_sees_no_scores(api):
     answer = api.chat(WRITER, max_tokens=64)
     last = json_lines(api.post("/v1/generate", WRITER, prompt="a", length=4).text)[-1]
     found = api.post("/v1/detect", WRITER, text=text_of(answer)).json()
-    assert (set(answer.choices[0].watermark), set(last)) == ({"exact"}, {"text", "exact"})
+    public = {"key_id", "detectable", "exact"}
+    assert (set(answer.choices[0].watermark), set(last)) == (public, {"text", *public})
     assert found["watermarked"]
     assert not {"p_value", "log10_p", "tag", "token_name", "spans"} & {*found, *found["receipt"]}
     assert api.post("/v1/detect", WRITER, text="a", locate=True).status_code == 403

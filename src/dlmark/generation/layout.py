@@ -22,8 +22,11 @@ def lay_out(
     settings: Sampling,
     prompting: Prompting,
     variables: Mapping[str, Any] | None = None,
+    *,
+    tools: Sequence[Mapping[str, Any]] = (),
+    continues: bool = False,
 ) -> list[int]:
-    """`variables` are for the chat template."""
+    """The last three are for the chat template."""
     system, chat, infill = prompting.system, prompting.chat, prompting.infill
     if infill and (system is not None or chat):
         raise InputError("gaps are filled in a plain text, without a system message or a chat")
@@ -32,11 +35,11 @@ def lay_out(
             f"prompt {number} is neither a string nor a list of messages with role and content"
         )
     room = model.context_length - (0 if infill else settings.length)
-    if len(str(prompt)) <= _MOST_CHARACTERS_PER_TOKEN * model.context_length:
+    if len(str(prompt)) + len(str(tools)) <= _MOST_CHARACTERS_PER_TOKEN * model.context_length:
         ids = (
             _with_gaps(model, prompt, number)
             if infill
-            else model.prompt_ids(prompt, system, chat, variables)
+            else model.prompt_ids(prompt, system, chat, variables, tools=tools, continues=continues)
         )
         if len(ids) <= room:
             return ids

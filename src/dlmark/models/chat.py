@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateError
-
 from dlmark.core.hub import is_folder
 from dlmark.errors import InputError, first_line
 
@@ -58,9 +56,25 @@ def render_chat(
             tokenize=False,
             **variables,
         )
-    except (TemplateError, ValueError, TypeError) as error:
+    except (
+        Exception
+    ) as error:  # a template is a program, and fails as one on what it did not expect
         raise InputError(f"cannot lay out the chat: {first_line(error)}") from error
     return layout
+
+
+def opening_of(
+    tokenizer: Any,
+    messages: Sequence[Mapping[str, Any]],
+    variables: Mapping[str, Any],
+    tools: Sequence[Mapping[str, Any]],
+) -> str:
+    """What the template writes of the next turn, such as <think>."""
+    layout = render_chat(tokenizer, messages, variables, tools)
+    before = tokenizer.apply_chat_template(
+        list(messages), tools=list(tools) or None, tokenize=False, **variables
+    )
+    return layout[len(before) :] if layout.startswith(before) else ""
 
 
 def closing_of(tokenizer: Any) -> str | None:

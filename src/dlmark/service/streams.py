@@ -9,10 +9,10 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from dlmark.service.refusals import Refusal
-from dlmark.service.writing.messages import Ending
+from dlmark.service.writing.messages import Update
 
 if TYPE_CHECKING:
-    from dlmark.service.writing.writer import Writing
+    from dlmark.service.writing.outputs import Writing
 
 
 class Stream(StreamingResponse):
@@ -28,12 +28,9 @@ class Stream(StreamingResponse):
             self._writing.abandon()
 
 
-async def endings(writing: "Writing", request: Request) -> list[Ending]:
-    """Of all outputs, in their order."""
-
-    async def collect() -> list[Ending]:
-        found = {one.index: one.ending async for one in writing.updates() if one.ending}
-        return [found[index] for index in sorted(found)]
+async def all_updates(writing: "Writing", request: Request) -> list[Update]:
+    async def collect() -> list[Update]:
+        return [update async for update in writing.updates()]
 
     # The body has been read, so the next message says that the caller has left.
     collecting, leaving = asyncio.create_task(collect()), asyncio.ensure_future(request.receive())

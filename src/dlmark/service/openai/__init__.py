@@ -1,1 +1,1 @@
-"""OpenAI's formats for completions and chats."""
+"""OpenAI's formats, one file a route."""

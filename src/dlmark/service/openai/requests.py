@@ -1,79 +1,104 @@
-"""The bodies of requests. A field that is not declared here is refused by name."""
+"""What the bodies of all requests share. A field that is not declared is refused by name."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    StrictInt,
-    create_model,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
 from dlmark.core.settings import Setting, declared, given
 from dlmark.decoding.settings import Sampling
-from dlmark.service.refusals import Refusal
-from dlmark.service.schemas import Text
 from dlmark.service.writing.messages import Brief
 from dlmark.service.writing.policy import OPERATORS_ONLY
 
 # Clients send these by default. With such a value they ask for nothing, so they can be honoured.
 _ASKS_NOTHING: dict[str, list[Any]] = {
-    "frequency_penalty": [0],
-    "presence_penalty": [0],
-    "logit_bias": [{}],
-    "logprobs": [False],
-    "top_logprobs": [0],
+    "annotations": [[]],
+    "background": [False],
     "best_of": [1],
     "echo": [False],
-    "suffix": [""],
-    "store": [False],
-    "tools": [[]],
-    "tool_choice": ["none", "auto"],
-    "parallel_tool_calls": [False, True],
-    "response_format": [{"type": "text"}],
-    "modalities": [["text"]],
-    "service_tier": ["auto", "default"],
+    "frequency_penalty": [0],
+    "function_call": ["none", "auto"],
+    "functions": [[]],
+    "ignore_eos": [False],
+    "include": [[], ["reasoning.encrypted_content"]],
     "include_obfuscation": [False],
+    "include_stop_str_in_output": [False],
+    "length_penalty": [1],
+    "logit_bias": [{}],
+    "logprobs": [False, []],
+    "max_tokens": [-1],
+    "min_p": [0],
+    "min_tokens": [0],
+    "modalities": [["text"]],
+    "parallel_tool_calls": [True],
+    "presence_penalty": [0],
+    "repetition_penalty": [1],
+    "response_format": [{"type": "text"}],
+    "service_tier": ["auto", "default"],
+    "skip_special_tokens": [True],
+    "stop_token_ids": [[]],
+    "store": [False],
+    "suffix": [""],
     "tool_calls": [[]],
-    "annotations": [[]],
+    "tool_choice": ["auto"],
+    "tools": [[]],
+    "top_a": [0],
+    "top_k": [-1],
+    "top_logprobs": [0],
+    "truncation": ["disabled"],
+    "typical_p": [1],
+    "use_beam_search": [False],
+    "verbosity": ["medium"],
 }
-_LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key")  # they change no output
+_LABELS = (  # they change no output
+    "cache_control",
+    "metadata",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "safety_identifier",
+    "user",
+)
 _LEAST_TOP_P = 1e-9  # OpenAI takes 0 for the likeliest token alone
+_MOST_FLOAT = 1e30  # logits are float32, which ends at 3e38
 
 
-def _is_idle(name: str, value: Any) -> bool:
-    if name == "logprobs":  # here 0 asks for something, though Python takes it for false
-        return value is None or value is False
-    return value is None or name in _LABELS or value in _ASKS_NOTHING.get(name, ())
-
-
-class _Body(BaseModel):
+class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    # Beyond the above, for this part of a request.
+    asks_nothing: ClassVar[dict[str, list[Any]]] = {}
+    labels: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
     def _without_idle_fields(cls, fields: Any) -> Any:
         if not isinstance(fields, dict):
             return fields
-        return {name: value for name, value in fields.items() if not _is_idle(name, value)}
+        return {name: value for name, value in fields.items() if not cls._is_idle(name, value)}
+
+    @classmethod
+    def _is_idle(cls, name: str, value: Any) -> bool:
+        if name == "logprobs" and value == 0:  # 0 asks for something, though it equals false
+            return value is False
+        idle = [None, *_ASKS_NOTHING.get(name, ()), *cls.asks_nothing.get(name, ())]
+        return value in idle or name in _LABELS or name in cls.labels
 
 
 def _field_of(one: Setting) -> tuple[Any, Any]:
     kind: Any = Literal[tuple(one.choices)] if one.choices else one.kind
     bounds: dict[str, Any] = {"ge": one.least, "gt": one.above, "le": one.most, "lt": one.below}
+    if one.kind is float and one.most is None:
+        bounds["le"] = _MOST_FLOAT
     return kind | None, Field(None, description=one.help, **bounds)
 
 
 if TYPE_CHECKING:
-    _Diffusion = _Body
+    _Diffusion = Body
 else:
     _Diffusion = create_model(
         "Diffusion",
-        __base__=_Body,
+        __base__=Body,
         **{
             one.name: _field_of(one)
             for one in declared(Sampling)
@@ -82,32 +107,39 @@ else:
     )
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-class StreamOptions(_Body):
+def _as_stops(value: Any) -> Any:
+    stops = as_list(value)
+    return [stop for stop in stops if stop != ""] if isinstance(stops, list) else stops
+
+
+class StreamOptions(Body):
     include_usage: bool = False
     include_drafts: bool = Field(default=False, description="Add the canvas at each step.")
 
 
-class Completing(_Diffusion):
-    """What both routes take."""
+class Asking(_Diffusion):
+    """What all routes take."""
 
     model: str | None = None
-    max_tokens: int | None = Field(None, ge=1)
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)
     n: int = Field(1, ge=1, le=128)
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
     stop: Annotated[
-        list[Annotated[str, Field(min_length=1, max_length=256)]],
+        list[Annotated[str, Field(max_length=256)]],
         Field(max_length=16),
-        BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
+        BeforeValidator(_as_stops, json_schema_input_type=str | list[str]),
     ] = []  # noqa: RUF012 (pydantic copies it)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     tag: int | None = Field(None, description="A token's own tag overrides it.")
+
+    @abstractmethod
+    def brief(self) -> Brief: ...
 
     def _brief(self, prompts: list[Any], length: dict[str, int | None], **more: Any) -> Brief:
         [(name, tokens)] = length.items()
@@ -122,73 +154,7 @@ class Completing(_Diffusion):
             tag=self.tag,
             stops=self.stop,
             drafts=self.stream and self.stream_options.include_drafts,
+            length_is_a_cap=True,
             params={"length": name, **more.pop("params")},
             **more,
-        )
-
-
-def _as_prompts(value: Any) -> Any:
-    is_ids = isinstance(value, list) and value and isinstance(value[0], int)
-    return [value] if is_ids else _as_list(value)
-
-
-class CompletionRequest(Completing):
-    prompt: Annotated[
-        list[Text | Annotated[list[StrictInt], Field(min_length=1)]],
-        Field(min_length=1, max_length=1024),
-        BeforeValidator(
-            _as_prompts, json_schema_input_type=str | list[str] | list[int] | list[list[int]]
-        ),
-    ]
-
-    def brief(self) -> Brief:
-        length = {"max_tokens": self.max_tokens}
-        return self._brief(self.prompt, length, chat=False, params={"prompt": "prompt"})
-
-
-class Part(_Body):
-    type: Literal["text"]
-    text: Text
-
-
-def _as_parts(value: Any) -> Any:
-    return [{"type": "text", "text": value}] if isinstance(value, str) else value
-
-
-class Message(_Body):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[
-        list[Part], BeforeValidator(_as_parts, json_schema_input_type=str | list[Part])
-    ]
-    name: Text | None = None
-
-    def for_template(self) -> dict[str, str]:
-        role = "system" if self.role == "developer" else self.role
-        content = "\n".join(part.text for part in self.content)
-        return {"role": role, "content": content, **({"name": self.name} if self.name else {})}
-
-
-class ChatRequest(Completing):
-    messages: list[Message] = Field(min_length=1, max_length=4096)
-    max_completion_tokens: int | None = Field(None, ge=1)
-    chat_template_kwargs: dict[str, Any] = Field({}, description="Variables for the template.")
-
-    @field_validator("chat_template_kwargs")
-    @classmethod
-    def _plain_values(cls, variables: dict[str, Any]) -> dict[str, Any]:
-        if any(isinstance(value, list | dict) for value in variables.values()):
-            raise ValueError("a value must be a text, a number, true, false or null")
-        return variables
-
-    def brief(self) -> Brief:
-        length = {"max_tokens": self.max_tokens}
-        if (tokens := self.max_completion_tokens) is not None:
-            if self.max_tokens not in (None, tokens):
-                raise Refusal(422, "max_tokens differs from max_completion_tokens", "max_tokens")
-            length = {"max_completion_tokens": tokens}
-        return self._brief(
-            [[message.for_template() for message in self.messages]],
-            length,
-            variables=self.chat_template_kwargs,
-            params={"prompt": "messages", "variables": "chat_template_kwargs"},
         )

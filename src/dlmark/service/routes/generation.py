@@ -1,6 +1,7 @@
 """Writing marked text, in dlmark's own format."""
 
 import json
+import secrets
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,10 +16,11 @@ from dlmark.service.schemas import Text
 from dlmark.service.state import Service, TheCaller, TheService
 from dlmark.service.streams import Stream
 from dlmark.service.tokens import Role
-from dlmark.service.writing.messages import Brief, Ending
+from dlmark.service.writing.messages import Brief, Ending, Origin
 
 if TYPE_CHECKING:
-    from dlmark.service.writing.writer import Writer, Writing
+    from dlmark.service.writing.outputs import Writing
+    from dlmark.service.writing.writer import Writer
 
 router = APIRouter()
 
@@ -35,7 +37,7 @@ class GenerateRequest(BaseModel):
 async def generate_text(body: GenerateRequest, service: TheService, caller: TheCaller) -> Response:
     """Write marked text, as JSON Lines: each `draft`, then the `text`. Needs a token."""
     brief = Brief([body.prompt], {"length": body.length}, tag=body.tag, drafts=True)
-    writing = await start_writing(service, caller, brief)
+    writing = await start_writing(service, caller, brief, "gen-")
 
     async def lines() -> AsyncIterator[str]:
         try:
@@ -56,13 +58,17 @@ def writer_for(service: Service, caller: Caller) -> "Writer":
     return service.writer
 
 
-async def start_writing(service: Service, caller: Caller, brief: Brief) -> "Writing":
+async def start_writing(service: Service, caller: Caller, brief: Brief, prefix: str) -> "Writing":
+    """`prefix` begins the request's id."""
     writer, tag = writer_for(service, caller), service.access.tag_for(caller, brief.tag)
     service.access.charge(caller, len(brief.prompts) * brief.n, Role.GENERATE)
-    return await writer.start(replace(brief, tag=tag))
+    token = caller.require(Role.GENERATE, "generating")
+    name = token.name or token.digest[:12]
+    origin = Origin(prefix + secrets.token_hex(12), name, service.config.keys)
+    return await writer.start(replace(brief, tag=tag, origin=origin))
 
 
 def about_mark(ending: Ending, caller: Caller) -> dict[str, Any]:
-    if not (caller.sees_scores and ending.detection):
-        return {"exact": ending.exact}
-    return {"p_value": ending.detection.p_value, "exact": ending.exact, "pushed": ending.pushed}
+    about = {"key_id": ending.key_id, "detectable": ending.detectable, "exact": ending.exact}
+    scores = {"p_value": ending.p_value, "pushed": ending.pushed}
+    return about | scores if caller.sees_scores else about

@@ -1,6 +1,7 @@
 """The routes that OpenAI's clients call."""
 
 import time
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
@@ -8,12 +9,16 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from dlmark.service.access import Caller
-from dlmark.service.openai.replies import ChatReply, CompletionReply, Reply
-from dlmark.service.openai.requests import ChatRequest, CompletionRequest
+from dlmark.service.openai.chat import ChatReply, ChatRequest
+from dlmark.service.openai.completions import CompletionReply, CompletionRequest
+from dlmark.service.openai.replies import Reply
+from dlmark.service.openai.requests import Asking
+from dlmark.service.openai.responses import ResponseReply, ResponseRequest
 from dlmark.service.refusals import Refusal
 from dlmark.service.routes.generation import about_mark, start_writing, writer_for
 from dlmark.service.state import Service, TheCaller, TheService
-from dlmark.service.streams import Stream, endings
+from dlmark.service.streams import Stream, all_updates
+from dlmark.service.writing.messages import Update
 
 _STARTED = int(time.time())
 
@@ -36,6 +41,14 @@ async def complete(
     return await _answer(CompletionReply, body, request, service, caller)
 
 
+@router.post("/v1/responses")
+async def respond(
+    body: ResponseRequest, request: Request, service: TheService, caller: TheCaller
+) -> Response:
+    """Answer with marked text, as the Responses API does, and store nothing. Needs a token."""
+    return await _answer(ResponseReply, body, request, service, caller)
+
+
 @router.get("/v1/models")
 async def list_models(service: TheService, caller: TheCaller) -> dict[str, Any]:
     """The one model of this server. Needs a token."""
@@ -48,18 +61,27 @@ async def show_model(model: str, service: TheService, caller: TheCaller) -> dict
 
 
 async def _answer(
-    kind: type[Reply],
-    body: ChatRequest | CompletionRequest,
+    kind: type[Reply[Any]],
+    body: Asking,
     request: Request,
     service: Service,
     caller: Caller,
 ) -> Response:
-    name = _served_name(service, caller, body.model)
-    writing = await start_writing(service, caller, body.brief())
-    reply = kind(writing, name, partial(about_mark, caller=caller))
-    if body.stream:
-        return Stream(writing, reply.events(body.stream_options.include_usage), "text/event-stream")
-    return JSONResponse(reply.whole(await endings(writing, request)))
+    name, brief = _served_name(service, caller, body.model), body.brief()
+    writing = await start_writing(service, caller, brief, kind.prefix)
+    reply = kind(body, writing, name, partial(about_mark, caller=caller))
+    if body.stream and not brief.form.may_be_missed:
+        return Stream(writing, reply.events(writing.updates()), "text/event-stream")
+    updates = await all_updates(writing, request)
+    if body.stream:  # its status had to wait for the check
+        return Stream(writing, reply.events(_again(updates)), "text/event-stream")
+    endings = {update.index: update.ending for update in updates if update.ending}
+    return JSONResponse(reply.whole([endings[index] for index in sorted(endings)]))
+
+
+async def _again(updates: list[Update]) -> AsyncIterator[Update]:
+    for update in updates:
+        yield update
 
 
 def _served_name(service: Service, caller: Caller, asked: str | None) -> str:

@@ -1,1 +1,1 @@
-"""Marked text for many callers at once. Only `engine` and `writer` need PyTorch."""
+"""Marked text for many callers at once. A route may import `messages` without PyTorch."""

@@ -4,7 +4,36 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from dlmark.detection.result import Detection
+from dlmark.key import Key
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Form:
+    """What an answer may or must be, beyond free text."""
+
+    tools: Sequence[Json] = ()  # as chat templates take them
+    must_call: Sequence[str] = ()  # one of these
+    one_call: bool = False
+    strict: Mapping[str, Json] = field(default_factory=dict)  # schemas that calls must fit
+    schema: Json | None = None  # that the text must fit
+    purpose: str = ""  # of the schema, for the model
+
+    @property
+    def is_free(self) -> bool:
+        return not self.tools and self.schema is None
+
+    @property
+    def may_be_missed(self) -> bool:
+        return bool(self.must_call) or self.schema is not None
+
+
+@dataclass(frozen=True)
+class Origin:
+    id: str = ""  # of the request
+    caller: str | None = None
+    keys: Sequence[Key] = ()  # that the service would try on the answer
 
 
 @dataclass(frozen=True)
@@ -15,28 +44,44 @@ class Brief:
     sampling: Mapping[str, Any]  # the caller's settings
     chat: bool | None = None  # None leaves it to the model
     variables: Mapping[str, Any] = field(default_factory=dict)  # for the chat template
+    continues: bool = False  # the last message
+    may_think: bool = True
+    form: Form = Form()
     n: int = 1
     seed: int | None = None
     tag: int | None = None
     stops: Sequence[str] = ()
     drafts: bool = False
+    length_is_a_cap: bool = False  # so one above the server's limit is cut, and not refused
     # What the route calls a setting, if not by its own name.
     params: Mapping[str, str] = field(default_factory=dict)
+    origin: Origin = Origin()
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    name: str
+    arguments: str  # JSON
 
 
 @dataclass(frozen=True)
 class Ending:
-    reason: Literal["stop", "length"]
+    reason: Literal["stop", "length", "tool_calls"]
     text: str
     tokens: int
     exact: bool  # the scheme is exact, and steering changed nothing
     pushed: int
-    detection: Detection | None = None
+    calls: Sequence[Call] = ()
+    key_id: str = ""
+    p_value: float = 1.0
+    detectable: bool = False
 
 
 @dataclass(frozen=True)
 class Update:
     index: int  # of the output
     delta: str  # newly settled text
+    tokens: int  # so far
     draft: str | None = None  # the whole canvas, with blanks for masks
     ending: Ending | None = None

@@ -1,0 +1,97 @@
+"""From a brief's prompts to token ids, and to the way in which their answers are read."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from dlmark.decoding.settings import Sampling
+from dlmark.errors import InputError
+from dlmark.generation.layout import lay_out
+from dlmark.generation.settings import Prompting
+from dlmark.models.base import Model
+from dlmark.models.calls import RESULT_OPENERS, CallFormat, with_instruction
+from dlmark.models.chat import opening_of
+from dlmark.service.writing.answers import Answer, FormedAnswer
+from dlmark.service.writing.messages import Brief, Form, Json
+from dlmark.service.writing.text import SettledText
+from dlmark.service.writing.validation import Validator
+
+_CONTEXT_TOKENS = 4  # enough for a whole character
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    decode: Callable[[Sequence[int]], str]
+    continues: bool = False  # so its last tokens decide whether the answer starts with a space
+    stops: Sequence[str] = ()
+    answer: Callable[[], Answer] = Answer
+
+    def text(self, stops: Sequence[str]) -> SettledText:
+        context = self.ids[-_CONTEXT_TOKENS:] if self.continues else []
+        return SettledText(self.decode, [*self.stops, *stops], context)
+
+
+class Prompter:
+    def __init__(self, model: Model, validator: Validator) -> None:
+        self._model, self._validator, self._calls = model, validator, CallFormat.of(model)
+        added = model.vocabulary.tokenizer.get_added_tokens_decoder()
+        self._unread = {
+            id_ for id_, one in added.items() if one.special and not self._calls.reads(one.content)
+        }
+
+    def prompt(self, given: Any, number: int, sampling: Sampling, brief: Brief) -> Prompt:
+        """It leaves room for `sampling.length` tokens."""
+        model = self._model
+        if isinstance(given, str):
+            ids = lay_out(model, given, number, sampling, Prompting(chat=brief.chat))
+            return Prompt(ids, model.decode, continues=brief.chat is False)
+        if isinstance(given[0], dict):
+            return self._chat(given, number, sampling, brief)
+        room, size = model.context_length - sampling.length, len(model.vocabulary.tokens)
+        if len(given) > room:
+            raise InputError(f"prompt {number} does not fit in the {room:,} tokens left")
+        if not 0 <= min(given) <= max(given) < size:
+            raise InputError(f"prompt {number} has a token id outside 0 to {size - 1:,}")
+        return Prompt(given, model.decode, continues=True)
+
+    def _chat(self, messages: list[Json], number: int, sampling: Sampling, brief: Brief) -> Prompt:
+        model, form, variables = self._model, brief.form, dict(brief.variables)
+        if model.chats and not brief.may_think:
+            variables.setdefault("enable_thinking", False)
+        messages, tools = self._calls.for_template(messages, form.tools)
+        if form.schema is not None:
+            messages = with_instruction(messages, _ask_for_json(form))
+        begun = messages[-1]["content"] if brief.continues else ""
+        if form.must_call:  # the prompt opens the call, so that the model can only go on with it
+            name = form.must_call[0] if len(form.must_call) == 1 else ""
+            earlier = messages[:-1] if brief.continues else messages
+            begun += self._calls.opener + name
+            messages = [*earlier, {"role": "assistant", "content": begun}]
+        continues = brief.continues or bool(form.must_call)
+        text = messages if model.chats else "\n\n".join(one["content"] for one in messages)
+        ids = lay_out(
+            model, text, number, sampling, Prompting(), variables, tools=tools, continues=continues
+        )
+        if form.is_free:
+            return Prompt(ids, model.decode, continues)
+        prefix = begun
+        if model.chats and not continues:
+            variables = {**model.template_variables, **variables}
+            prefix = opening_of(model.tokenizer, messages, variables, tools)
+        parser = partial(self._calls.parser, prefix, form.tools)
+        answer = partial(FormedAnswer, parser, form, begun, self._validator, brief.params)
+        return Prompt(ids, self._decode_with_delimiters, continues, RESULT_OPENERS, answer)
+
+    def _decode_with_delimiters(self, ids: Sequence[int]) -> str:
+        kept = [id_ for id_ in ids if id_ not in self._unread]
+        return str(self._model.vocabulary.tokenizer.decode(kept, skip_special_tokens=False))
+
+
+def _ask_for_json(form: Form) -> str:
+    start = "Once you need no more calls, answer" if form.tools else "Answer"
+    schema = json.dumps(form.schema, ensure_ascii=False)
+    ask = f"{start} with JSON and nothing else. It must fit this JSON Schema:\n{schema}"
+    return f"{ask}\n{form.purpose}".rstrip()

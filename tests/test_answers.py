@@ -1,0 +1,106 @@
+"""Every model can be served, and every answer is accounted for."""
+
+import hashlib
+import json
+
+import pytest
+from helpers import REFERENCE, json_lines, make_key
+from serving import ALL, TAGGED, WRITER, running, wait_until
+from tiny_models import MASKED, causal_lm, save_masked_lm
+from transformers import AutoTokenizer
+
+from dlmark.errors import InputError
+from dlmark.generation.answer_log import AnswerLog
+
+CHECKPOINTS = sorted(path.parent.name for path in REFERENCE.glob("*/config.json"))
+FIELDS = {"id": "a", "caller": None, "key_id": "k", "tag": None, "tokens": 1, "detectable": False}
+
+
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+@pytest.mark.parametrize("name", [*CHECKPOINTS, "masked", "causal"])
+def test_what_loads_can_be_served(name, tmp_path):
+    folder = REFERENCE / name
+    if name not in CHECKPOINTS:
+        folder = save_masked_lm(tmp_path / "masked", *MASKED["BERT, WordPiece"])
+    if name == "causal":
+        tokenizer, folder = AutoTokenizer.from_pretrained(folder), tmp_path / name
+        for part in (tokenizer, causal_lm(tokenizer)):
+            part.save_pretrained(folder)
+    make_key("pair", str(folder)).save(path := tmp_path / "main.key")
+    path.with_suffix(".key.tokens").write_text(ALL)
+    with running(path, "--model", folder, "--most-tokens", 5) as site:
+        endless = {"extra_body": {"ban_end": True}}
+        answers = [site.chat(max_tokens=tokens, **endless) for tokens in (1, None, 6)]
+        assert [answer.usage.completion_tokens for answer in answers] == [1, 5, 5]
+        response = site.post("/v1/responses", input="a", ban_end=True).json()
+        assert response["usage"]["output_tokens"] == 5
+        assert "text" in json_lines(site.post("/v1/generate", prompt="a", length=3).text)[-1]
+        assert site.http.get("/health").json()["status"] == "ok"
+
+
+@pytest.fixture
+def logged(api, tmp_path, monkeypatch):
+    monkeypatch.setattr(api.writer, "log", AnswerLog(path := tmp_path / "log"))
+
+    def lines(count):
+        wait_until(lambda: path.read_text().count("\n") >= count)
+        return json_lines(path.read_text())
+
+    return lines
+
+
+def test_an_answer_says_whether_the_service_would_find_it(api, word_key):
+    seen = set()
+    for tokens in (1, 4, 8, 12, 16, 64):
+        [choice] = api.chat(WRITER, max_tokens=tokens).choices
+        found = api.post("/v1/detect", text=choice.message.content).json()["watermarked"]
+        assert (choice.watermark["detectable"], choice.watermark["key_id"]) == (found, word_key.id)
+        seen.add(found)
+    assert seen == {False, True}
+
+
+def test_each_answer_has_a_line_without_its_text(api, word_key, logged):
+    answer = api.chat(TAGGED, max_tokens=64, n=2)
+    lines = sorted(logged(2), key=lambda line: line["index"])
+    for line, choice in zip(lines, answer.choices, strict=True):
+        assert line.pop("time").endswith("Z")
+        assert line == {
+            "id": answer.id,
+            "index": choice.index,
+            "caller": "acme",
+            "key_id": word_key.id,
+            "tag": 2,
+            "tokens": 64,
+            "detectable": True,
+            "outcome": "length",
+            "sha256": sha256(choice.message.content),
+        }
+    text = json_lines(api.post("/v1/generate", prompt="a", length=1).text)[-1]["text"]
+    *_, last = lines = logged(3)
+    assert (len(lines), last["caller"], last["sha256"]) == (3, sha256(ALL)[:12], sha256(text))
+
+
+def test_an_abandoned_stream_is_logged_as_far_as_it_was_sent(api, logged):
+    with api.held() as steps:
+        with api.chat(max_tokens=500, stream=True, extra_body={"block_length": 1}) as chunks:
+            steps.release(3)
+            text = "".join(next(chunks).choices[0].delta.content for _ in range(3))
+        [line] = logged(1)
+    assert (line["outcome"], line["tokens"], line["sha256"]) == ("abandoned", 3, sha256(text))
+
+
+def test_the_log_can_be_moved_away_and_a_lost_line_is_reported(tmp_path, caplog):
+    log = AnswerLog(path := tmp_path / "log")
+    path.rename(tmp_path / "old")
+    log.record("a secret", outcome="stop", **FIELDS)
+    assert json.loads(path.read_text())["sha256"] == sha256("a secret")
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.unlink()
+    path.mkdir()
+    log.record("a secret", outcome="stop", **FIELDS)
+    assert sha256("a secret") in caplog.text
+    with pytest.raises(InputError, match="cannot write the answer log"):
+        AnswerLog(path)
