@@ -46,7 +46,7 @@ class Script(Denoiser):
         self.model, self.answer, self.prompts, self._lanes = model, "", [], {}
 
     def says(self, answer):
-        self.answer, self.prompts = answer, []
+        self.answer, self.prompts, self._lanes = answer, [], {}
 
     def logits(self, rows):
         model, tokens = self.model, []
@@ -65,9 +65,9 @@ class Script(Denoiser):
 def scripted(folder, patch, *flags):
     """A server, with its model's `script`."""
     tokenizer = (model := load_model(DREAM)).tokenizer
-    model.denoiser = lambda: script._lanes.clear() or script
+    model.denoiser = lambda: script
     script = Script(model)
-    make_key("pair", DREAM).save(path := folder / "main.key")
+    make_key("pair", DREAM, tags=4).save(path := folder / "main.key")
     path.with_suffix(".key.tokens").write_text(TOKENS)
     patch.setattr("dlmark.models.load_model", lambda *_, **__: model)
     pace = ("--remasking", "threshold", "--block-length", 8)

@@ -13,6 +13,12 @@ from dlmark.errors import InputError
 from dlmark.generation.answer_log import AnswerLog
 
 CHECKPOINTS = sorted(path.parent.name for path in REFERENCE.glob("*/config.json"))
+FAMILIES = {"dllm-qwen3-tiny": ["mdlm", "bd3lm"]}  # where the files do not say
+SERVED = [
+    (name, family)
+    for name in (*CHECKPOINTS, "masked", "causal")
+    for family in FAMILIES.get(name, [None])
+]
 FIELDS = {"id": "a", "caller": None, "key_id": "k", "tag": None, "tokens": 1, "detectable": False}
 
 
@@ -20,8 +26,8 @@ def sha256(text):
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-@pytest.mark.parametrize("name", [*CHECKPOINTS, "masked", "causal"])
-def test_what_loads_can_be_served(name, tmp_path):
+@pytest.mark.parametrize(("name", "family"), SERVED)
+def test_what_loads_can_be_served(name, family, tmp_path):
     folder = REFERENCE / name
     if name not in CHECKPOINTS:
         folder = save_masked_lm(tmp_path / "masked", *MASKED["BERT, WordPiece"])
@@ -31,7 +37,8 @@ def test_what_loads_can_be_served(name, tmp_path):
             part.save_pretrained(folder)
     make_key("pair", str(folder)).save(path := tmp_path / "main.key")
     path.with_suffix(".key.tokens").write_text(ALL)
-    with running(path, "--model", folder, "--most-tokens", 5) as site:
+    flags = ["--family", family] if family else []
+    with running(path, "--model", folder, "--most-tokens", 5, *flags) as site:
         endless = {"extra_body": {"ban_end": True}}
         answers = [site.chat(max_tokens=tokens, **endless) for tokens in (1, None, 6)]
         assert [answer.usage.completion_tokens for answer in answers] == [1, 5, 5]

@@ -14,7 +14,8 @@ def page(browser, api):
         yield page
 
 
-def test_a_second_click_replaces_the_first_run_without_an_error(page, api):
+def test_a_second_click_replaces_the_first_run_without_an_error(page, api, monkeypatch):
+    monkeypatch.setattr(api.writer, "_usual_length", 128)  # as --length sets it
     before = api.metric("lost_outputs_total", cause="abandoned")
     with api.held() as steps:
         page.get_by_role("button", name="Generate").click()

@@ -75,9 +75,6 @@ class Access:
             return self._for_tokens
         return self._for_checkers if caller.may(Role.CHECKER) else self._for_anyone
 
-    def charge(self, caller: Caller, texts: int, role: Role = Role.SCORES) -> None:
-        self.quota(caller, role).charge(caller.account, texts)
-
 
 def _network(address: str) -> str:
     """One IPv6 subscriber has a whole /64 to send from."""

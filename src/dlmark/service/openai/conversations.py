@@ -80,8 +80,8 @@ class Function(Body):
 
 
 class Schema(Body):
-    labels: ClassVar = ("name", "strict")  # every answer is checked
-
+    name: Text = ""
+    strict: bool = Field(False, description="Every answer is checked, whatever this says.")
     description: Text = ""
     content: Object = Field({"type": "object"}, alias="schema")
 

@@ -220,6 +220,7 @@ class ResponseReply(Reply[ResponseRequest]):
     def _response(self, status: str) -> Json:
         body = self._body
         repeated = {"instructions", "max_output_tokens", "temperature", "top_p"}
+        asked = body.text.format.model_dump(by_alias=True, exclude_unset=True)
         choice: Any = body.tool_choice
         if isinstance(choice, FunctionTool):
             choice = {"type": "function", "name": choice.name}
@@ -227,6 +228,7 @@ class ResponseReply(Reply[ResponseRequest]):
             **self._head,
             **body.model_dump(include={*repeated, "tools", "parallel_tool_calls"}),
             "tool_choice": choice,
+            "text": {"format": {"type": "text", **asked}},  # LangChain parses a stream by it
             "object": "response",
             "created_at": self._created,
             "status": status,

@@ -61,11 +61,12 @@ def writer_for(service: Service, caller: Caller) -> "Writer":
 async def start_writing(service: Service, caller: Caller, brief: Brief, prefix: str) -> "Writing":
     """`prefix` begins the request's id."""
     writer, tag = writer_for(service, caller), service.access.tag_for(caller, brief.tag)
-    service.access.charge(caller, len(brief.prompts) * brief.n, Role.GENERATE)
     token = caller.require(Role.GENERATE, "generating")
     name = token.name or token.digest[:12]
     origin = Origin(prefix + secrets.token_hex(12), name, service.config.keys)
-    return await writer.start(replace(brief, tag=tag, origin=origin))
+    quota = service.access.quota(caller, Role.GENERATE)
+    with quota.spending(caller.account, len(brief.prompts) * brief.n):
+        return await writer.start(replace(brief, tag=tag, origin=origin))
 
 
 def about_mark(ending: Ending, caller: Caller) -> dict[str, Any]:
