@@ -1,7 +1,8 @@
 """A model that writes what a test tells it to, and a chat template for each way to call tools."""
 
 import json
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from unittest import mock
 
 import torch
 from helpers import DREAM, make_key
@@ -62,21 +63,22 @@ class Script(Denoiser):
 
 
 @contextmanager
-def scripted(folder, patch, *flags):
+def scripted(folder, *flags):
     """A server, with its model's `script`."""
-    tokenizer = (model := load_model(DREAM)).tokenizer
+    tokenizer = (model := load_model(DREAM, tuning="chat")).tokenizer
     model.denoiser = lambda: script
     script = Script(model)
     make_key("pair", DREAM, tags=4).save(path := folder / "main.key")
     path.with_suffix(".key.tokens").write_text(TOKENS)
-    patch.setattr("dlmark.models.load_model", lambda *_, **__: model)
     pace = ("--remasking", "threshold", "--block-length", 8)
-    with running(path, "--model", DREAM, "--served-name", "tiny", *pace, *flags) as site:
 
-        def use(template):
-            tokenizer.chat_template = template
-            site.writer._prompter = Prompter(model, site.writer._validator)
+    def use(template):
+        tokenizer.chat_template = template
+        site.writer._prompter = Prompter(model, site.writer._validator)
 
+    with ExitStack() as stack:
+        with mock.patch("dlmark.cli.options.load_writer", return_value=model):
+            named = ("--model", DREAM, "--served-name", "tiny")
+            site = stack.enter_context(running(path, *named, *pace, *flags))
         site.script, site.use, site.plain_template = script, use, tokenizer.chat_template
-        patch.undo()
         yield site

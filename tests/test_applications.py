@@ -56,11 +56,10 @@ def format_of(schema):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        folder = tmp_path_factory.mktemp("scripted")
-        with scripted(folder, patch, "--answer-log", folder / "log") as site:
-            site.log = folder / "log"
-            yield site
+    folder = tmp_path_factory.mktemp("scripted")
+    with scripted(folder, "--answer-log", folder / "log") as site:
+        site.log = folder / "log"
+        yield site
 
 
 @pytest.fixture
