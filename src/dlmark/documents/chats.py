@@ -25,13 +25,13 @@ _OTHER = re.compile(
 # Some services name no speaker, but only the kind of each piece.
 _ASSISTANTS_KINDS, _ASSISTANTS_KEY = ("RESPONSE", "THINK", "reasoning"), "safeHtmlItem"
 _WRITTEN = re.compile(
-    "(?i).*(?:reasoning|think|thought).*|(?:additional_)?kwargs|args|arguments|content|data"
+    "(?i).{0,40}(?:reasoning|think|thought).{0,40}|(?:additional_)?kwargs|args|arguments|content|data"
     "|fragments|function(?:_?call)?|html|message|parts|refusal|summar(?:y|ies)|text"
     "|tool_calls|value"
 )
 _ARGUMENTS = ("args", "arguments")
-_NOT_ITS_OWN = re.compile("(?i).*(?:result|search|tool_open|file).*")
-_MEDIA = re.compile("(?i).*(?:image|audio|video|document).*")
+_NOT_ITS_OWN = re.compile("(?i)result|search|tool_open|file")
+_MEDIA = re.compile("(?i)image|audio|video|document")
 _CONTAINER = re.compile(r"\s*(?:\[\s*(?:[\[{(]|\w+Message\()|\{\s*['\"])")
 _MOST_PYTHON_CHARACTERS = 2_000_000  # its parser takes hundreds of times as much memory
 _MOST_DEPTH = 100
@@ -101,8 +101,8 @@ def assistants_text(value: Any) -> Extract | None:
         elif isinstance(part, dict) and depth < _MOST_DEPTH:
             kind = "" if is_argument else str(part.get("type") or part.get("content_type"))
             is_anothers = not is_argument and _is_assistants(part) is False
-            if is_anothers or _MEDIA.fullmatch(kind) or _NOT_ITS_OWN.fullmatch(kind):
-                others["non-text part"] += bool(_MEDIA.fullmatch(kind))
+            if is_anothers or _MEDIA.search(kind) or _NOT_ITS_OWN.search(kind):
+                others["non-text part"] += bool(_MEDIA.search(kind))
                 return
             for key, inner in part.items():
                 if key in _ARGUMENTS or (key == "input" and "tool" in kind):

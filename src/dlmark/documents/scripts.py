@@ -6,7 +6,7 @@ _LEAST_CHARACTERS, _LEAST_SHARE = 150, 0.2
 _COMMENT_OR_STRING = re.compile(
     r"""//.*|/\*(?:[^*]|\*(?!/))*+|("(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|`[^`]*+`?)"""
 )
-_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrt])")
+_ESCAPE = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|[nrt])")
 _RUN = re.compile(r'[^{}\[\]<>=|\\"_/]{50,}')
 
 

@@ -53,6 +53,8 @@ def delimited_rows(
     lines = io.StringIO(file.text[hint.end() if hint else 0 :], newline="").readlines()
     delimiters = hint[1] if hint else "\t" if format == "unquoted-tsv" else _DELIMITERS
     delimiter, header = _dialect(lines, delimiters, options.field)
+    if not any(header.names):
+        return
     is_unquoted = format == "unquoted-tsv" or (
         delimiter == "\t" and options.format != "csv" and _has_no_quoting(lines, len(header.names))
     )
