@@ -166,15 +166,16 @@ def test_a_bad_cell_costs_one_row_and_the_copy_keeps_its_layout(key, marked, tmp
     assert [groups[0].column(number).compression for number in (0, 1)] == list(codecs.values())
 
 
-@pytest.mark.slow
-def test_ray_gives_the_same_files(corpus, key_file, run):
+def test_ray_gives_the_same_files(corpus, key_file, run, ray_environment):
     local, ray = corpus.parent / "local", corpus.parent / "ray"
     status, out, err = run("scan", corpus, local, "--key", key_file, "--clean")
     assert status == 1
     assert "8 of 80 documents flagged. Chance alone would flag up to 0.08" in out
     assert "2 row(s)" in err
     command = ["scan", corpus, ray, "--key", key_file, "--clean", "--ray"]
-    done = subprocess.run([sys.executable, "-m", "dlmark", *command], capture_output=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "dlmark", *command], capture_output=True, env=ray_environment
+    )
     assert (done.returncode, done.stdout.decode()) == (status, out), done.stderr
     assert files_in(ray) == files_in(local)
 
