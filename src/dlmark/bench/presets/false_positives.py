@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
+from dlmark.bench import single_keys
 from dlmark.bench.context import Bench
 from dlmark.bench.edits import REFORMATS
 from dlmark.bench.journal import Record
@@ -33,6 +34,13 @@ class _Case:
 
 
 _CASES = {
+    "layered": _Case("layered", 30),
+    "layered, the command's rule": _Case("layered", 10, by_rule=True),
+    "layered, looping text": _Case("layered", 5, form="looping", by_rule=True),
+    "layered, located in 5,000 tokens": _Case("layered", 0.3, tokens=5000, locate=True),
+    "layered, located, three readings and three keys": _Case(
+        "layered", 1, form="disguised", locate=True, keys=3
+    ),
     "pair": _Case("pair", 30),
     "pair, one stream": _Case("pair", 30, settings={"streams": 1}),
     "gumbel": _Case("gumbel", 4),
@@ -104,14 +112,15 @@ def run(bench: Bench) -> Section:
                 f"{rates[0].value:.1%} to {rates[-1].value:.1%}",
             ]
         )
-        if name in ("pair", "stem, robust", "gumbel", "redgreen"):
+        if name in ("layered", "pair", "stem, robust", "gumbel", "redgreen"):
             spread[name] = list(enumerate(rates, 1))
     return Section(
         f"Windows of human text, of 200 tokens unless stated, under each of {_KEYS} keys. A key "
         "reads the windows that follow those of the key before, and starts over when they run "
         "out. A looping text repeats a window's first 1 to 30 words. The intervals treat tests "
-        "as independent.",
+        f"as independent. {single_keys.METHOD}",
         [
+            single_keys.table(bench),
             Table(
                 "Human text that was flagged",
                 ["Case", "Tests", "At 1e-2", "At 1e-3", "At 1e-2, by key"],
