@@ -61,6 +61,7 @@ class Bench:
     ours: str = "pair"  # the scheme that is measured as dlmark's
     schemes: Sequence[str] = ()  # to measure beside it
     attacks: Sequence[str] = ()
+    run_model_code: bool = False
     revisions: dict[str, str] = field(default_factory=dict)  # by model
     sampling: dict[str, Any] = field(default_factory=dict)
     seed: int = 0

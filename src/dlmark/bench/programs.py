@@ -1,25 +1,31 @@
 """Small programming tasks with tests, and running a model's answer against them."""
 
+import ast
 import re
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 
-_SECONDS = 10
+from dlmark.errors import InputError
+
+SECONDS, MEGABYTES = 10, 512
+_PASSED = 42  # an answer that merely exits gives 0
 _FENCED = re.compile(r"```(?:python|py)?\n(.*?)(?:```|\Z)", re.DOTALL)
-# A model's code is not trusted, so it gets no imports but these, and no way to files.
-_RUNNER = """
-import builtins, sys
+# This stops a model's blunders, and is no sandbox: code that is meant to get out can.
+_RUNNER = f"""
+import builtins, resource, sys
+for name, most in ("AS", {MEGABYTES} << 20), ("CPU", {SECONDS}), ("FSIZE", 0), ("CORE", 0):
+    resource.setrlimit(getattr(resource, "RLIMIT_" + name), (most, most))
 def only(name, *rest, real=builtins.__import__, **more):
     if name not in ("math", "re", "collections", "itertools", "functools", "string", "typing"):
         raise ImportError(name)
     return real(name, *rest, **more)
 barred = ("open", "exec", "eval", "compile", "input", "breakpoint", "exit", "quit")
-safe = {name: value for name, value in vars(builtins).items() if name not in barred}
-scope = {"__builtins__": {**safe, "__import__": only}, "__name__": "answer"}
+safe = dict(item for item in vars(builtins).items() if item[0] not in barred)
+scope = dict(__builtins__=dict(safe, __import__=only), __name__="answer")
 exec(sys.stdin.read(), scope)
-sys.exit(0 if eval(sys.argv[1], scope) is True else 1)
+sys.exit({_PASSED} if eval(sys.argv[1], scope) is True else 1)
 """
 
 
@@ -34,21 +40,42 @@ class Task:
         return f"Write a Python function {self.signature} that returns {self.purpose}."
 
     def is_solved_by(self, answer: str) -> bool:
-        code = match[1] if (match := _FENCED.search(answer)) else answer
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                result = subprocess.run(
-                    [sys.executable, "-I", "-c", _RUNNER, self.test],
-                    input=code.encode(errors="replace"),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    cwd=folder,
-                    env={},
-                    timeout=_SECONDS,
-                )
-            except subprocess.TimeoutExpired:
-                return False
-        return result.returncode == 0
+        """This runs the answer's code."""
+        return _passes(_code_of(answer), self.test)
+
+
+def is_valid_python(answer: str) -> bool:
+    try:
+        return bool(ast.parse(_code_of(answer)).body)
+    except (SyntaxError, ValueError):
+        return False
+
+
+def check_limits() -> None:
+    """Where the limits cannot be set, every answer would seem wrong."""
+    if not _passes("", "True"):
+        raise InputError("--run-model-code: this system cannot limit a program's time and memory")
+
+
+def _code_of(answer: str) -> str:
+    return match[1] if (match := _FENCED.search(answer)) else answer
+
+
+def _passes(code: str, test: str) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            result = subprocess.run(
+                [sys.executable, "-I", "-S", "-c", _RUNNER, test],
+                input=code.encode(errors="replace"),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=folder,
+                env={},
+                timeout=SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            return False
+    return result.returncode == _PASSED
 
 
 TASKS = [

@@ -16,7 +16,7 @@ from dlmark.core.vocabulary import Vocabulary
 from dlmark.detection.detector import detect, judge
 from dlmark.schemes.profiles import PROFILES
 
-_KEYS, _RATE = 24, 0.01
+_MOST_KEYS, _RATE = 24, 0.01
 _LENGTH, _NEWS_LENGTHS = 200, (200, 1000, 5000)
 _BY_RULE = "layered, the command's rule"
 _SCHEMES = {
@@ -30,16 +30,16 @@ _SCHEMES = {
 _SLOW, _SLOW_STRIDE = ("gumbel", "redgreen"), 5
 
 METHOD = (
-    f"For the worst key, each of {_KEYS} keys reads the same disjoint windows, as token ids. Maths "
+    f"For the worst key, each key reads the same disjoint windows, as token ids. Maths "
     "is GSM8K, code is from Python's standard library, and the tables hold random numbers. The "
-    f"last row is what the worst of {_KEYS} stays within, 19 times in 20, if every key flags "
+    f"last row is what the worst stays within, 19 times in 20, if every key flags "
     f"exactly {_RATE:.0%}. {' and '.join(_SLOW)} are slow, and read one short window in "
     f"{_SLOW_STRIDE}, so their sampling error is larger."
 )
 
 
 def table(bench: Bench) -> Table:
-    windows = dict(_windows(bench))
+    windows, keys = dict(_windows(bench)), min(_MOST_KEYS, bench.count)
     schemes = _SCHEMES | {name: (name, {}) for name in bench.schemes}
     rows: list[list[Cell]] = [["Texts", *map(len, windows.values())]]
     for part, name in bench.stages("single keys", list(schemes)):
@@ -49,12 +49,12 @@ def table(bench: Bench) -> Table:
                 rows[-1].append("not run")
                 continue
             stride = _SLOW_STRIDE if name in _SLOW else 1
-            rates = _rates(part, name, *schemes[name], texts[::stride])
-            rows[-1].append(f"{max(rates):.1%} ({sum(rates) / _KEYS:.1%})")
+            rates = _rates(part, name, *schemes[name], texts[::stride], keys)
+            rows[-1].append(f"{max(rates):.1%} ({sum(rates) / keys:.1%})")
     counts = map(len, windows.values())
-    by_chance = (stats.binom.ppf(0.95 ** (1 / _KEYS), n, _RATE) / n for n in counts)
+    by_chance = (stats.binom.ppf(0.95 ** (1 / keys), n, _RATE) / n for n in counts)
     rows.append(["sampling error alone", *(f"{rate:.1%}" for rate in by_chance)])
-    title = f"Flagged at {_RATE:.0%} by the worst of {_KEYS} keys, and by their mean"
+    title = f"Flagged at {_RATE:.0%} by the worst of {keys} keys, and by their mean"
     return Table(title, ["Scheme", *windows], rows)
 
 
@@ -71,16 +71,16 @@ def _windows(bench: Bench) -> Iterator[tuple[str, list[Ints]]]:
 
 
 def _rates(
-    bench: Bench, name: str, scheme: str, settings: dict[str, object], texts: list[Ints]
+    bench: Bench, name: str, scheme: str, settings: dict[str, object], texts: list[Ints], keys: int
 ) -> list[float]:
     key = partial(bench.key, scheme, None, **settings)
 
     def make(done: int) -> Iterator[Record]:
-        for number in range(done, _KEYS):
+        for number in range(done, keys):
             results = (judge if name == _BY_RULE else detect)(texts, key(number), fpr=_RATE)
             yield {"flagged": sum(result.watermarked for result in results)}
 
     digest = hashlib.sha256(b"".join(ids.tobytes() for ids in texts)).hexdigest()
     recipe = [bench.model_name, asdict(key(0).settings), len(texts), digest]
-    records = bench.remembered(f"single keys, {name}", recipe, _KEYS, make)
+    records = bench.remembered(f"single keys, {name}", recipe, keys, make)
     return [record["flagged"] / len(texts) for record in records]

@@ -55,6 +55,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="for compare: remasked, translated, rewritten or all of these, and forged",
     )
+    add(
+        "--run-model-code",
+        action="store_true",
+        help="let correctness run the programs that a model wrote, with limits on time and memory "
+        "but in no sandbox",
+    )
     add("--seed", metavar="N", type=int)
     add("--batch-size", metavar="N", type=int)
 
@@ -97,6 +103,7 @@ def run(options: argparse.Namespace) -> int:
             recorded = options.parser.parse_args(recipes[name].arguments)
             # A manifest may be a stranger's, so it chooses neither the folder nor whom to trust.
             recorded.out, recorded.trust_remote_code = options.out, options.trust_remote_code
+            recorded.run_model_code = options.run_model_code
             recorded.ours = recipes[name].ours
             bench = _bench(recorded, recipes[name].revisions)
             recipes[name].check_data(bench)
@@ -108,7 +115,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _refuse_other_options(options: argparse.Namespace) -> None:
-    own = ("presets", "repeat", "out", "trust_remote_code", "given")
+    own = ("presets", "repeat", "out", "trust_remote_code", "run_model_code", "given")
     for name, value in vars(options).items():
         if name not in own and value != options.parser.get_default(name):
             raise InputError("--repeat takes its settings from the manifest; give only --out")
@@ -148,6 +155,7 @@ def _bench(options: argparse.Namespace, revisions: dict[str, str]) -> "Bench":
         sampling=sampling,
         progress=progress,
         revisions=revisions,
+        run_model_code=options.run_model_code,
         **given,
     )
 
