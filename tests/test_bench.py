@@ -23,7 +23,7 @@ def out(tmp_path_factory):
     return tmp_path_factory.mktemp("runs")
 
 
-SLOW = ("compare", "correctness", "low-entropy", "tags")  # test_compare.py runs the first
+SLOW = ("compare", "correctness", "json-answers", "low-entropy", "tags")
 PRESETS = [
     pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
     for name in (*PAPER, *BEYOND)

@@ -13,6 +13,7 @@ BEYOND = (
     "sharp-exact",
     "steering",
     "correctness",
+    "json-answers",
     "designs",
     "variety",
     "forgery",
