@@ -206,12 +206,15 @@ def test_calls_are_read_as_the_template_writes_them(site, template, written):
 def test_special_tokens_are_read_only_as_delimiters(site, monkeypatch):
     own = {"open": "<|im_start|>!", "close": "!", "content": "json", "repeats": True}
     fields = {"tool_calls": {**own, "transform": {"function": "{content}"}}, "content": {}}
+    fields["thinking"] = {"open": "<|im_start|>?", "close": "?"}
     template = {"start_anchor": "assistant\n", "fields": fields}
     monkeypatch.setattr(site.writer.model.tokenizer, "response_template", template, raising=False)
     site.use(TEMPLATES["json"].replace("<tool_call>", "<|im_start|>!").replace("</tool_call>", "!"))
     site.script.says('One<|beginoftext|> call.<|im_start|>!{"name": "tide"}!')
     choice = chat(site, tools=TOOLS)
     assert (choice.message.content, calls_of(choice)) == ("One call.", [("tide", {})])
+    site.script.says("<|im_start|>?thought?Plain.")
+    assert chat(site).message.content == "Plain."
 
 
 def test_a_choice_of_none_hides_the_tools(site):

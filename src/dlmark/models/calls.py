@@ -112,6 +112,11 @@ class CallFormat:
         known = repr([self.response_template, RESULT_OPENERS]).replace("\\", "")
         return special_token in known
 
+    def opens_thoughts(self, special_token: str) -> bool:
+        fields = self.response_template["fields"]
+        thoughts = fields.get("reasoning_content") or fields.get("thinking") or {}
+        return self.is_native and special_token in thoughts.get("open", "")
+
 
 def with_instruction(messages: Sequence[Json], instruction: str) -> list[Json]:
     """Many templates take only one system message."""

@@ -38,9 +38,10 @@ class Prompter:
     def __init__(self, model: Model, validator: Validator) -> None:
         self._model, self._validator, self._calls = model, validator, CallFormat.of(model)
         added = model.vocabulary.tokenizer.get_added_tokens_decoder()
-        self._unread = {
-            id_ for id_, one in added.items() if one.special and not self._calls.reads(one.content)
-        }
+        special = {id_: one.content for id_, one in added.items() if one.special}
+        self._unread = {id_ for id_, token in special.items() if not self._calls.reads(token)}
+        # Plain decoding drops such tokens, and a thought would pass for a part of the answer.
+        self._always_parses = any(map(self._calls.opens_thoughts, special.values()))
 
     def prompt(self, given: Any, number: int, sampling: Sampling, brief: Brief) -> Prompt:
         """It leaves room for `sampling.length` tokens."""
@@ -75,7 +76,7 @@ class Prompter:
         ids = lay_out(
             model, text, number, sampling, Prompting(), variables, tools=tools, continues=continues
         )
-        if form.is_free:
+        if form.is_free and not self._always_parses:
             return Prompt(ids, model.decode, continues)
         prefix = begun
         if model.chats and not continues:
