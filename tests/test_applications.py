@@ -13,9 +13,10 @@ from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 from pydantic import BaseModel
 from scripted import TEMPLATES, TURN, call, scripted
-from serving import ALL, wait_until
+from serving import ALL, WRITER, wait_until
 
 from dlmark.models.calls import CallFormat
+from dlmark.service.openai.store import Shelf, new_store
 from dlmark.service.writing import validation
 from dlmark.service.writing.answers import FormedAnswer
 from dlmark.service.writing.messages import Ending, Form
@@ -123,6 +124,30 @@ def test_a_loop_over_responses(site, stream):
     assert last.watermark["detectable"] is False
     assert "system\nBe brief." in site.script.prompts[1]
     assert f"{TURN}Let me see.<tool_call>" in site.script.prompts[1]
+
+
+@BOTH_WAYS
+def test_a_stored_response_is_recalled_for_its_caller_alone(site, stream):
+    def respond(token=ALL, **request):
+        return site.client(token).responses.create(model="tiny", tools=FLAT_TOOLS, **request)
+
+    first = respond(input=QUESTION, instructions="Be brief.", stream=stream)
+    first = list(first)[-1].response if stream else first
+    result = {"type": "function_call_output", "call_id": first.output[1].call_id, "output": RESULT}
+    references = [{"type": "item_reference", "id": item.id} for item in first.output]
+    assert respond(input=[*USER, *references, result]).output_text == ANSWER
+    second = respond(input=[result], previous_response_id=first.id)
+    unstored = respond(input="Thanks.", previous_response_id=second.id, store=False)
+    _, by_reference, by_id, third = site.script.prompts
+    assert by_reference == by_id == third[: len(by_id)]
+    for token, id_ in ((WRITER, first.id), (ALL, unstored.id)):
+        with pytest.raises(openai.BadRequestError, match="does not hold"):
+            respond(token, input="a", previous_response_id=id_)
+
+
+def test_a_store_without_room_keeps_nothing():
+    (shelf := Shelf(new_store(0), "ann")).keep("a", [])
+    assert not shelf.store
 
 
 @BOTH_WAYS
@@ -358,7 +383,7 @@ def deep(levels):
     ("fields", "param"),
     [
         ({"previous_response_id": "resp_1"}, "previous_response_id"),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input.0"),
+        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input"),
         ({"input": [{"type": "reasoning"}]}, "input"),
         ({"input": [3]}, "input.0"),
         (

@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from dlmark import __version__
 from dlmark.service import refusals
 from dlmark.service.middleware import Gate
+from dlmark.service.openai.store import new_store
 from dlmark.service.routes import detection, generation, meta, openai, page
 from dlmark.service.state import Service
 
@@ -20,6 +21,8 @@ def create_app(service: Service) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service = service
+    if service.writer:
+        app.state.responses = new_store(service.writer.serving.store_megabytes)
     app.add_middleware(Gate, limits=service.config.limits, metrics=service.metrics)
     app.add_exception_handler(RequestValidationError, refusals.on_invalid_request)
     app.add_exception_handler(HTTPException, refusals.on_refusal)

@@ -28,6 +28,9 @@ class Serving(Settings):
     most_tokens: int = setting(2048, "that an answer may have", least=1, most=MOST_TOKENS)
     step_seconds: float = setting(120.0, "a longer step makes /health fail", "N", above=0)
     served_name: str | None = setting(None, "the model's name in the API; else --model", "NAME")
+    store_megabytes: int = setting(
+        64, "of recent responses, kept in memory for later requests to refer to", least=0
+    )
     answer_log: str | None = setting(None, "add a line for each answer, never its text", "FILE")
 
 

@@ -81,6 +81,8 @@ class Format(Body):
 
 
 class ChatRequest(Conversing):
+    asks_nothing: ClassVar = {"store": [False]}
+
     messages: list[Message] = Field(min_length=1, max_length=4096)
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)

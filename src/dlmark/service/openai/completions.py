@@ -20,6 +20,7 @@ class CompletionRequest(Asking):
         "tool_choice": ["none"],
         "parallel_tool_calls": [False],
         "reasoning_effort": ["none"],
+        "store": [False],
     }
 
     max_tokens: int | None = Field(None, ge=1)

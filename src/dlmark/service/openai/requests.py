@@ -37,7 +37,6 @@ _ASKS_NOTHING: dict[str, list[Any]] = {
     "service_tier": ["auto", "default"],
     "skip_special_tokens": [True],
     "stop_token_ids": [[]],
-    "store": [False],
     "suffix": [""],
     "tool_calls": [[]],
     "tool_choice": ["auto"],

@@ -1,10 +1,10 @@
-"""/v1/responses. Nothing is stored, so each request brings its whole conversation."""
+"""/v1/responses"""
 
 from collections.abc import AsyncIterator, Iterator
 from itertools import count
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from dlmark.service.openai.conversations import (
     Arguments,
@@ -19,11 +19,10 @@ from dlmark.service.openai.conversations import (
 )
 from dlmark.service.openai.replies import Reply, event
 from dlmark.service.openai.requests import Body
+from dlmark.service.openai.store import Shelf
 from dlmark.service.refusals import Refusal, in_openais_shape
 from dlmark.service.schemas import Text
 from dlmark.service.writing.messages import Brief, Call, Ending, Json, Update
-
-_NOT_STORED = "this server stores nothing; set store to false, and send the whole conversation"
 
 
 class _Item(Body):
@@ -50,6 +49,11 @@ class ResultItem(_Item):
     output: Content
 
 
+class Reference(Body):
+    type: Literal["item_reference"]
+    id: Text
+
+
 def _as_item(value: Any) -> Any:
     """So that an error names the field, and not a member of the union."""
     match value.get("type") if isinstance(value, dict) else None:
@@ -58,7 +62,7 @@ def _as_item(value: Any) -> Any:
         case "function_call_output":
             return ResultItem.model_validate(value)
         case "item_reference":
-            raise ValueError(_NOT_STORED)
+            return Reference.model_validate(value)
         case "reasoning":  # another model's, from earlier in the conversation
             return None
     return MessageItem.model_validate(value)
@@ -68,7 +72,7 @@ def _as_items(value: Any) -> Any:
     return [{"role": "user", "content": value}] if isinstance(value, str) else value
 
 
-Item = Annotated[MessageItem | CallItem | ResultItem | None, BeforeValidator(_as_item)]
+Item = Annotated[MessageItem | CallItem | ResultItem | Reference | None, BeforeValidator(_as_item)]
 
 
 class FunctionTool(Function):
@@ -103,8 +107,6 @@ class Reasoning(Body):
 
 
 class ResponseRequest(Conversing):
-    asks_nothing: ClassVar = {"store": [True]}  # the API's default; the answer says false
-
     input: Annotated[
         list[Item],
         Field(min_length=1, max_length=4096),
@@ -117,13 +119,19 @@ class ResponseRequest(Conversing):
     tool_choice: Annotated[Choice | FunctionTool, choice_or(FunctionTool)] = "auto"
     text: TextOptions = TextOptions()
     reasoning: Reasoning = Reasoning()
-    previous_response_id: None = None
-    conversation: None = None
+    store: bool = True
+    previous_response_id: Text | None = None
 
-    @field_validator("previous_response_id", "conversation", mode="before")
-    @classmethod
-    def _is_not_stored(cls, _value: Any) -> None:
-        raise ValueError(_NOT_STORED)
+    def with_recalled(self, shelf: Shelf) -> Self:
+        """With the items that it refers to."""
+        earlier = self.previous_response_id
+        items = [*map(_as_item, shelf.recall(earlier, "previous_response_id"))] if earlier else []
+        for item in self.input:
+            if isinstance(item, Reference):
+                items += map(_as_item, shelf.recall(item.id, "input"))
+            elif item:
+                items.append(item)
+        return self.model_copy(update={"input": items})
 
     def brief(self) -> Brief:
         choice, asked = self.tool_choice, self.text.format
@@ -165,6 +173,10 @@ class ResponseRequest(Conversing):
 class ResponseReply(Reply[ResponseRequest]):
     prefix = "resp_"
 
+    def __init__(self, *arguments: Any, shelf: Shelf) -> None:
+        super().__init__(*arguments)
+        self._shelf, self._stores = shelf, self._body.store and shelf.store.maxsize > 0
+
     def whole(self, endings: list[Ending]) -> Json:
         [ending] = endings
         is_cut = ending.reason == "length"
@@ -172,6 +184,11 @@ class ResponseReply(Reply[ResponseRequest]):
         output = [*map(_call_item, ending.calls)]
         if ending.text or not output:
             output.insert(0, self._message(status, [_part(ending.text)]))
+        if self._stores:
+            given = self._body.model_dump(include={"input"})["input"]
+            self._shelf.keep(self._head["id"], given + output)
+            for item in output:
+                self._shelf.keep(item["id"], [item])
         usage = {
             "input_tokens": self._read,
             "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
@@ -232,7 +249,8 @@ class ResponseReply(Reply[ResponseRequest]):
             "object": "response",
             "created_at": self._created,
             "status": status,
-            "store": False,
+            "store": self._stores,
+            "previous_response_id": body.previous_response_id,
             "error": None,
             "incomplete_details": None,
             "output": [],

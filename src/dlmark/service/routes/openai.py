@@ -14,6 +14,7 @@ from dlmark.service.openai.completions import CompletionReply, CompletionRequest
 from dlmark.service.openai.replies import Reply
 from dlmark.service.openai.requests import Asking
 from dlmark.service.openai.responses import ResponseReply, ResponseRequest
+from dlmark.service.openai.store import Shelf
 from dlmark.service.refusals import Refusal
 from dlmark.service.routes.generation import about_mark, start_writing, writer_for
 from dlmark.service.state import Service, TheCaller, TheService
@@ -45,8 +46,11 @@ async def complete(
 async def respond(
     body: ResponseRequest, request: Request, service: TheService, caller: TheCaller
 ) -> Response:
-    """Answer with marked text, as the Responses API does, and store nothing. Needs a token."""
-    return await _answer(ResponseReply, body, request, service, caller)
+    """Answer with marked text, as the Responses API does. Needs a token."""
+    _served_name(service, caller, body.model)
+    shelf = Shelf(request.app.state.responses, caller.account)
+    body = body.with_recalled(shelf)
+    return await _answer(ResponseReply, body, request, service, caller, shelf=shelf)
 
 
 @router.get("/v1/models")
@@ -66,10 +70,11 @@ async def _answer(
     request: Request,
     service: Service,
     caller: Caller,
+    **for_reply: Any,
 ) -> Response:
     name, brief = _served_name(service, caller, body.model), body.brief()
     writing = await start_writing(service, caller, brief, kind.prefix)
-    reply = kind(body, writing, name, partial(about_mark, caller=caller))
+    reply = kind(body, writing, name, partial(about_mark, caller=caller), **for_reply)
     if body.stream and not brief.form.may_be_missed:
         return Stream(writing, reply.events(writing.updates()), "text/event-stream")
     updates = await all_updates(writing, request)

@@ -42,7 +42,7 @@ class Writer:
         metrics: Metrics,
     ) -> None:
         self.model, self.name = model, serving.served_name or model.name
-        self.metrics, self.fpr, self._serving = metrics, config.fpr, serving
+        self.metrics, self.fpr, self.serving = metrics, config.fpr, serving
         self.halted: str | None = None  # why it takes no requests
         self.log = None if serving.answer_log is None else AnswerLog(serving.answer_log)
         self._defaults = model.settings(**sampling)
@@ -65,7 +65,7 @@ class Writer:
 
     def policy_for(self, keys: list[Key]) -> Policy:
         marking_key = keys[0].with_tokenizer(self.model.vocabulary)
-        return Policy([marking_key, *keys[1:]], self._serving, self._defaults)
+        return Policy([marking_key, *keys[1:]], self.serving, self._defaults)
 
     async def start(self, brief: Brief) -> Writing:
         """The caller must `abandon` it in the end."""
@@ -110,7 +110,7 @@ class Writer:
         self, given: Any, number: int, brief: Brief, policy: Policy
     ) -> tuple[Prompt, Sampling]:
         """A length that is the server's choice gives way to the prompt."""
-        asked, most = brief.sampling, self._serving.most_tokens
+        asked, most = brief.sampling, self.serving.most_tokens
         length = asked.get("length")
         if length and (length <= most or not brief.length_is_a_cap):
             sampling = policy.sampling(asked)
