@@ -55,7 +55,7 @@ def test_by_keyboard_to_a_verified_receipt(page, site, marked, run, tmp_path):
     press(page, "Tab", "Enter")
     results = page.get_by_label("Results")
     sees(results.locator("h2"), "Contains marked text")
-    for words in ("does not say who wrote", "has no seal", "because you are not signed in"):
+    for words in ("does not say who wrote", "has no seal", "without signing in"):
         expect(results).to_contain_text(words)
     expect(results).not_to_contain_text("p-value")
     saved = []
@@ -110,7 +110,7 @@ def test_a_table_by_keyboard_costs_one_check(page, essays):
     sees(results.locator("h2").first, "Summary of class 7.csv")
     sees(results.get_by_text("documents flagged"), "1 of 2")
     expect(results.locator("li")).to_have_text(
-        ["<b>Bob</b>, row 3: not confirmed", "Cyrus, class 7.csv:4: field 'essay' is empty"]
+        ["<b>Bob</b>, row 3: not confirmed", "Cyrus, class 7.csv, row 4: field 'essay' is empty"]
     )
     page.get_by_label("Column that names each row").press("ArrowUp")
     expect(results.locator("li").first).to_contain_text("7b, row 3")
@@ -154,6 +154,11 @@ def test_a_table_under_the_rate_limit(page, site, essays, monkeypatch):
     assert not sent
     page.clock.fast_forward(91_000)
     expect(page.get_by_label("Results")).to_contain_text("1 of 2 documents flagged")
+    limit("2/minute", 2)
+    check_table(page, essays)
+    sees(page.locator("#status"), "Trying again in")
+    type_token(page, CHECKER)
+    expect(page.get_by_label("Results")).to_contain_text("1 marked passage", timeout=20_000)
 
 
 @pytest.mark.parametrize("how", ["by the button", "by a check", "while idle"])

@@ -16,12 +16,13 @@ function forgetVerdict() {
 
 async function countDown({ status, message, retryAfter }, signal) {
   const cause = status === 429 ? `Waiting, because ${message.split(";")[0]}` : "The server is busy";
-  const clock = element("span", ""), end = Date.now() + 1000 * retryAfter;
+  const clock = element("span", ""), end = Date.now() + 1000 * retryAfter, refused = token;
   clock.setAttribute("aria-live", "off"); // or a screen reader would count along
   clock.textContent = retryAfter;
   $("status").replaceChildren(`${cause}. Trying again in `, clock, " s…");
   $("status").scrollIntoView({ block: "nearest" });
-  for (let left; (left = end - Date.now()) > 0; signal.throwIfAborted()) {
+  // A token has a limit of its own, so signing in ends the wait.
+  for (let left; token === refused && (left = end - Date.now()) > 0; signal.throwIfAborted()) {
     clock.textContent = Math.ceil(left / 1000);
     await new Promise((resolve) => setTimeout(resolve, 250));
   }
@@ -51,7 +52,7 @@ async function check(request, show) {
   } else if (outcome.table && $("table").hidden) {
     offerColumns(outcome.table, outcome.table.suggested.field);
     $("field").focus();
-    if ($("field").value) say("status", `The texts of ${table.file.name} seem to be in the column “${shortened($("field").value)}”. Choose the columns, then press “Check table”.`);
+    if ($("field").value) say("status", `The texts seem to be in the column “${shortened($("field").value)}”. Choose the columns, then press “Check table”.`);
     else say("error", `Not checked: ${outcome.message}. Choose the column to check.`);
   } else {
     const advice = outcome.status === 429 && !session.signed_in ? ", or sign in" : "";
@@ -111,14 +112,14 @@ function offerColumns({ columns, suggested }, field) {
   };
   fill("field", "Choose…", field);
   fill("id-field", "Its number, and any column “id”", suggested.id_field);
+  $("table-name").textContent = table.file.name;
   $("table").hidden = false;
 }
 
 function forgetTable() {
   table = null;
   $("table").hidden = true;
-  $("field").replaceChildren();
-  $("id-field").replaceChildren();
+  for (const id of ["table-name", "field", "id-field"]) $(id).replaceChildren();
 }
 
 // The tab keeps the text for Back and a reload. A browser may refuse to, or be out of room.

@@ -66,8 +66,8 @@ function passages({ spans }, text) {
 
 function whyNoPassage(spans) {
   if (spans) return "No passage is shown, because none stands out alone: the text is short, or the mark is spread thinly over it. The finding is for the text as a whole.";
-  if (session.sees_passages) return "No passage is shown, because this was checked before you signed in. Check it again to see them.";
-  return `No passage is shown, because ${session.signed_in ? "your token’s role does not allow it" : "you are not signed in"}.`;
+  if (session.signed_in && !session.sees_passages) return "No passage is shown, because your token’s role does not allow it.";
+  return "No passage is shown, because this was checked without signing in.";
 }
 
 // Sheets may name their rows in different columns.
@@ -78,7 +78,7 @@ function nameOf(result, column) {
 }
 
 function placeOf(result, nameColumn) {
-  return [nameOf(result, nameColumn), result.source, result.part, result.row && `row ${result.row}`].filter(Boolean);
+  return [nameOf(result, nameColumn), result.source?.replace(/:(\d+)$/, ", row $1"), result.part, result.row && `row ${result.row}`].filter(Boolean);
 }
 
 function warnings(result) {
@@ -102,8 +102,9 @@ function describe(result, { text, fileName, nameColumn, isBrief }) {
   card.append(heading);
   if (fileName) card.append(element("p", [fileName, ...place].join(", "), "quiet"));
   card.append(...warnings(result));
+  if (!isBrief) card.append(meaning[0]);
   if (result.caveat && !result.compromised_since) card.append(element("p", result.caveat, "caveat"));
-  if (!isBrief) card.append(...meaning);
+  if (!isBrief) card.append(...meaning.slice(1));
   if ("log10_p" in result) card.append(element("p", scoresOf(result).join(", "), "quiet"));
   if (result.watermarked) card.append(...passages(result, text));
   const stem = fileName ? fileStem(fileName, place) : `text-${result.receipt.sha256.slice(0, 8)}`;
@@ -140,6 +141,6 @@ function describeFile({ results, summary }, fileName, nameColumn) {
 }
 
 function shortened(heading) {
-  const characters = Array.from(heading);
+  const characters = Array.from(heading.trim());
   return characters.length > 60 ? `${characters.slice(0, 40).join("")}…${characters.slice(-19).join("")}` : heading;
 }
