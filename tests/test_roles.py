@@ -6,9 +6,15 @@ import zipfile
 
 import pytest
 import surface
+from helpers import MODERNBERT, make_key, marked_text
 from serving import ALL, TOKENS, running
 
 CHECKER = "public-test-token-of-a-checker"
+
+
+@pytest.fixture(scope="module")
+def key():
+    return make_key("layered", MODERNBERT)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +37,8 @@ def floats_in(answer):
     return found
 
 
-def test_a_checker_sees_passages_but_no_score_and_has_its_own_quota(site, marked, human):
+def test_a_checker_sees_passages_but_no_score_and_has_its_own_quota(site, key, human):
+    marked = marked_text(key, choices=300)
     text = f"{human[:3000]} {marked}"
     answers = [
         site.post("/v1/detect", CHECKER, text=text, locate=True),
@@ -46,7 +53,8 @@ def test_a_checker_sees_passages_but_no_score_and_has_its_own_quota(site, marked
         assert floats_in(answer) == {1e-3}  # the threshold
         names = {field.rpartition(".")[2] for field in surface.fields(answer.json())}
         assert not names & {"tokens", "scored", "tag", "token_name"}
-    assert len(floats_in(site.post("/v1/detect", ALL, text=text))) > 1
+    scored = site.post("/v1/detect", ALL, text=text).json()
+    assert max(scored[name] for name in ("log10_p", "pairs_log10_p", "seal_log10_p")) < 0
     refused = site.post("/v1/detect/batch", CHECKER, texts=["a", "b"])
     assert (refused.status_code, "4 texts per day" in refused.text) == (429, True)
     assert site.post("/v1/detect", CHECKER, text="a").is_success

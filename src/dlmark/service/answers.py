@@ -99,6 +99,7 @@ class Answers:
             "end": span.end,
             "text": text[span.start : span.end].encode(errors="replace").decode(),
             "confirmed": span.confirmed,
+            **_those_set(span, "compromised_since"),
             **(self._scores(span, _SCORES_OF_A_SPAN) if caller.sees_scores else {}),
         }
 
@@ -110,7 +111,7 @@ class Answers:
 def _verdict(found: Detection) -> str:
     """A program that reads nothing else must not be misled."""
     if not found.watermarked:
-        return "not fully checked" if found.keys_not_tried else found.verdict
+        return found.verdict
     if found.compromised_since:
         return "contains the mark of a compromised key"
     return "contains marked text"

@@ -83,7 +83,6 @@ function placeOf(result, nameColumn) {
 
 function warnings(result) {
   const said = [];
-  if (result.compromised_since) said.push(`Others may have held this key since ${result.compromised_since}. Unless the text is known to be older than that, anyone may have written it.`);
   if (result.keys_not_tried) said.push(`Keys that could not be tried: ${result.keys_not_tried.join(", ")}. The verdict says nothing about their marks.`);
   if (result.unread) said.push(`Not read: ${result.unread.join("; ")}. The verdict says nothing about that.`);
   if (result.guessed_encoding) said.push(`The file is not UTF-8, and was read as ${result.guessed_encoding}, which is a guess. Save it as UTF-8 to be sure.`);
@@ -103,7 +102,7 @@ function describe(result, { text, fileName, nameColumn, isBrief }) {
   if (fileName) card.append(element("p", [fileName, ...place].join(", "), "quiet"));
   card.append(...warnings(result));
   if (!isBrief) card.append(meaning[0]);
-  if (result.caveat && !result.compromised_since) card.append(element("p", result.caveat, "caveat"));
+  if (result.caveat) card.append(element("p", result.caveat, "caveat"));
   if (!isBrief) card.append(...meaning.slice(1));
   if ("log10_p" in result) card.append(element("p", scoresOf(result).join(", "), "quiet"));
   if (result.watermarked) card.append(...passages(result, text));
