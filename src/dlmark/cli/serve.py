@@ -6,6 +6,7 @@ import logging
 import os
 from contextlib import ExitStack, closing
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,10 @@ from dlmark.cli import options as shared
 from dlmark.cli.flags import add_settings, settings_from
 from dlmark.cli.terminal import complain
 from dlmark.core.checks import check_integer, check_number
-from dlmark.detection.detector import check_fpr, distinct_keys
+from dlmark.detection.detector import check_fpr
 from dlmark.errors import InputError, require_extra
-from dlmark.key import Key
 from dlmark.service.config import Config, Limits
-from dlmark.service.settings import Serving
+from dlmark.service.settings import Serving, parse_origins
 
 if TYPE_CHECKING:
     from dlmark.service.server import Server
@@ -47,7 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Ed25519, as PEM; made if missing (default: KEYFILE.signing)",
     )
     add("--trust-proxy", metavar="ADDRESSES", help="take the caller's address from these proxies")
-    add("--model", metavar="NAME", help="let token holders generate, with the first key")
+    add(
+        "--cors-origins",
+        metavar="ORIGINS",
+        help="let pages from these origins call it: https://a.example,https://b.example or *",
+    )
+    add("--model", metavar="NAME", help="let token holders generate, with the key that marks")
     add = parser.add_argument_group("limits").add_argument
     add(
         "--anonymous-rate",
@@ -133,6 +138,7 @@ def make_server(options: argparse.Namespace) -> "Server":
     # Batches are small here, and the other cores have requests and uploads to see to.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     from dlmark.receipts import Signer
+    from dlmark.service.keys import KeySource
     from dlmark.service.reloading import Reloader, Sources
     from dlmark.service.server import Server, listen
     from dlmark.service.state import Service
@@ -145,26 +151,27 @@ def make_server(options: argparse.Namespace) -> "Server":
     tokens_path = options.tokens or Path(f"{beside}.tokens")
     signing_path = options.signing_key or Path(f"{beside}.signing")
 
-    def load_keys() -> list[Key]:
-        return distinct_keys(shared.load_keys(options))
-
-    sources = Sources(list(map(Path, options.key or ())), load_keys, tokens_path)
-    stamp, config = sources.stamp(), Config(load_keys(), options.fpr, limits)
+    paths, read = list(map(Path, options.key or ())), partial(shared.read_keys, options.key)
+    keys = KeySource(paths, read, options.tokenizer or None, options.model, options.revision)
+    sources = Sources(keys, tokens_path, signing_path)
+    stamp, held = sources.stamp(), keys.load()
+    config = Config(held.keys, options.fpr, limits, parse_origins(options.cors_origins))
     make_tokens_if_missing(tokens_path)
     tokens, signer, model = read_tokens(tokens_path), Signer.from_file(signing_path), None
-    if options.model:
-        key = config.keys[0].with_tokenizer(options.model, revision=options.revision)
-        check_tags(tokens, key)
-        model = shared.load_writer(options.model, key, options)
+    if options.model and held.marking:
+        check_tags(tokens, held.marking)
+        model = shared.load_writer(options.model, held.marking, options)
+        keys.model, keys.revision = model.vocabulary, None
 
     with ExitStack() as undo:
-        service = undo.enter_context(closing(Service(config, tokens, signer)))
+        service = undo.enter_context(closing(Service(config, held, tokens, signer)))
         if model:
             from dlmark.service.writing.writer import Writer
 
             service.writer = Writer(model, config, serving, sampling, service.metrics)
         undo.pop_all()
     complain(f"bearer tokens are in {tokens_path}; the signing key is in {signing_path}")
+    held.announce()
     reloader = Reloader(service, sources, stamp)
     return Server(service, reloader, options.drain_seconds, options.trust_proxy)
 

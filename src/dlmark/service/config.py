@@ -25,6 +25,7 @@ class Config:
     keys: list[Key]  # the one that marks comes first
     fpr: float = DEFAULT_FPR
     limits: Limits = Limits()
+    origins: tuple[str, ...] = ()  # of the pages elsewhere that may call the service
 
     @property
     def tried(self) -> list[Key]:

@@ -25,6 +25,7 @@ class Metrics:
         self.keys = Info(
             "dlmark_keys", "The key that marks, and all that are tried", registry=registry
         )
+        self.keys_not_tried = gauge("keys_not_tried", "Keys whose tokenizer is missing")
         self.stale = gauge("reload_failed", "1 while the key or token files cannot be used")
 
         self._outputs = counter("outputs", "Outputs written", ["length", "detectable", "steered"])

@@ -1,15 +1,18 @@
-"""Following the key and token files while the service runs. A faulty file changes nothing."""
+"""Following the service's secret files while it runs. A faulty file changes nothing."""
 
 import asyncio
 import hashlib
 import logging
-from collections.abc import Callable
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from dlmark.errors import DlmarkError, first_line
-from dlmark.key import Key
+from dlmark.key import kept_tokenizer
+from dlmark.receipts import Signer
+from dlmark.service.keys import HeldKeys, KeySource
 from dlmark.service.state import Service
 from dlmark.service.tokens import check_tags, read_tokens
 
@@ -19,18 +22,20 @@ _SECONDS_BETWEEN_LOOKS = 1
 
 @dataclass(frozen=True)
 class Sources:
-    key_paths: list[Path]  # files and folders; none if the keys came from the environment
-    load_keys: Callable[[], list[Key]]
+    keys: KeySource
     tokens: Path
+    signing: Path
 
     def stamp(self) -> bytes:
         """By content, because a secret store may swap a file and keep its time."""
-        digest = hashlib.sha256()
-        for path in (*self.key_paths, self.tokens):
+        digest, keys = hashlib.sha256(), self.keys.files
+        for file in (*keys, self.tokens, self.signing):
             with suppress(OSError):  # loading it will say what is wrong
-                for file in sorted(path.glob("[!.]*.key")) if path.is_dir() else [path]:
-                    content = file.read_bytes() if file.is_file() else b""
-                    digest.update(repr((file, content)).encode())
+                digest.update(repr((file, file.read_bytes() if file.is_file() else b"")).encode())
+        for file in keys:
+            with suppress(OSError):  # too large to read every second
+                kept = (kept_tokenizer(file) / "tokenizer.json").stat()
+                digest.update(repr((file, kept.st_size, kept.st_mtime_ns)).encode())
         return digest.digest()
 
 
@@ -39,13 +44,15 @@ class Reloader:
 
     def __init__(self, service: Service, sources: Sources, stamp: bytes) -> None:
         self._service, self._sources, self._stamp = service, sources, stamp
+        self._looking = threading.Lock()
         # A pipe, as from <(command), can be read only once.
-        paths = sources.key_paths
+        paths = sources.keys.paths
         self._follows_keys = bool(paths) and all(path.is_file() or path.is_dir() for path in paths)
         self._follows_tokens = sources.tokens.is_file()
+        self._follows_signing = sources.signing.is_file()
 
     def forget(self) -> None:
-        """Read the files again even if they have not changed."""
+        """Read the files again even if they have not changed, and seek missing tokenizers."""
         self._stamp = b""
 
     async def follow(self) -> None:
@@ -59,15 +66,19 @@ class Reloader:
                 await asyncio.to_thread(judge.close)
 
     def look(self) -> None:
-        if (stamp := self._sources.stamp()) == self._stamp:
-            return
-        self._stamp = stamp
+        with self._looking:
+            if (stamp := self._sources.stamp()) != self._stamp:
+                retry, self._stamp = not self._stamp, stamp
+                self._reload(retry)
+
+    def _reload(self, retry: bool) -> None:
         faults: dict[str, str] = {}
         # Tokens come first, so that no revocation waits. Tags may need the new key, or the new
         # key may need tags to be dropped, so they get a second try.
         for what, reload in (
             ("tokens", self._tokens),
-            ("keys", self._keys),
+            ("keys", partial(self._keys, retry)),
+            ("signing keys", self._signer),
             ("tokens", self._tokens),
         ):
             try:
@@ -83,19 +94,36 @@ class Reloader:
         if not self._follows_tokens:
             return
         access, tokens = self._service.access, read_tokens(self._sources.tokens)
-        if self._service.writer:
-            check_tags(tokens, self._service.config.keys[0])
+        if self._service.writer and (marking := self._service.held.marking):
+            check_tags(tokens, marking)
         if tokens != access.tokens:
             access.admit(tokens)
             _log.info("%d bearer token(s) are valid now", sum(bool(one.roles) for one in tokens))
 
-    def _keys(self) -> None:
-        service, earlier = self._service, self._service.config.keys
-        if not self._follows_keys or (keys := self._sources.load_keys()) == earlier:
+    def _keys(self, retry: bool) -> None:
+        if not self._follows_keys:
             return
-        if service.writer:
-            check_tags(service.access.tokens, keys[0])
-        service.rotate(keys)
-        _log.info("key %s comes first now, of %d", keys[0].id, len(keys))
-        for gone in {key.id for key in earlier} - {key.id for key in keys}:
-            _log.warning("key %s is no longer tried, so its texts are not found here", gone)
+        source, earlier = self._sources.keys, self._service.held
+        try:
+            self._hold(source.load(earlier, retry=retry))
+        except Exception:
+            self._hold(source.with_leaks(earlier))  # the one change that must not wait
+            raise
+
+    def _hold(self, held: HeldKeys) -> None:
+        service, earlier = self._service, self._service.held
+        if held.is_like(earlier):
+            service.held = held  # its files may have other names
+            return
+        if service.writer and held.marking:
+            check_tags(service.access.tokens, held.marking)
+        service.rotate(held)
+        held.announce(earlier)
+
+    def _signer(self) -> None:
+        if not self._follows_signing:
+            return
+        signer = Signer.read(self._sources.signing)
+        if signer.all_public_pem != self._service.signer.all_public_pem:
+            self._service.sign_with(signer)
+            _log.info("signing key %s signs now", signer.id)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from dlmark.key import Key
 from dlmark.receipts import Signer
 from dlmark.service.access import Access, Caller
 from dlmark.service.config import Config
 from dlmark.service.judge import Judge
+from dlmark.service.keys import HeldKeys
 from dlmark.service.metrics import Metrics
 from dlmark.service.tokens import Token
 
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 
 class Service:
-    def __init__(self, config: Config, tokens: list[Token], signer: Signer) -> None:
-        self.config, self.signer = config, signer
+    def __init__(self, config: Config, held: HeldKeys, tokens: list[Token], signer: Signer) -> None:
+        self.config, self.held, self.signer = config, held, signer
         self.access, self.metrics = Access(tokens, config.limits), Metrics()
         self.judge = Judge(config, signer, self.access, self.metrics)
         self.judge_users: Counter[Judge] = Counter()
@@ -33,18 +33,25 @@ class Service:
         self.metrics.stale.set_function(lambda: bool(self.stale))
         self._show_keys()
 
-    def rotate(self, keys: list[Key]) -> None:
+    def rotate(self, held: HeldKeys) -> None:
         """Slow. If it raises, nothing has changed."""
-        config, policy = (
-            replace(self.config, keys=keys),
-            self.writer and self.writer.policy_for(keys),
-        )
-        earlier, self.judge = self.judge, Judge(config, self.signer, self.access, self.metrics)
-        self.retired.append(earlier)
-        self.config = config
-        if self.writer and policy:  # last, so that no text is marked before it can be detected
-            self.writer.policy = policy
+        writer, keys = self.writer, held.keys
+        policy = writer.policy_for(keys) if writer and held.marking else None
+        self._judge_with(replace(self.config, keys=keys), self.signer)
+        if writer:  # last, so that no text is marked before it can be detected
+            writer.policy = policy or writer.policy
+            writer.halted = None if policy else "no key may mark, so nothing is written"
+        self.held = held
         self._show_keys()
+
+    def sign_with(self, signer: Signer) -> None:
+        self._judge_with(self.config, signer)
+
+    @property
+    def shortcomings(self) -> list[str]:
+        """What is amiss, though it should still get requests."""
+        halted = [self.writer.halted] if self.writer and self.writer.halted else []
+        return [*halted, *(f"the {what} could not be read again" for what in self.stale)]
 
     @property
     def problems(self) -> list[str]:
@@ -58,13 +65,19 @@ class Service:
 
     def close(self) -> None:
         if self.writer:
-            self.writer.engine.close()
+            self.writer.close()
         for judge in (*self.retired, self.judge):
             judge.close()
 
+    def _judge_with(self, config: Config, signer: Signer) -> None:
+        judge = Judge(config, signer, self.access, self.metrics)
+        earlier, self.judge, self.config, self.signer = self.judge, judge, config, signer
+        self.retired.append(earlier)
+
     def _show_keys(self) -> None:
-        ids = [key.id for key in self.config.keys]
-        self.metrics.keys.info({"marking": ids[0], "tried": ",".join(ids)})
+        ids = self.held.to_dict()
+        self.metrics.keys.info({"marking": ids["marking"] or "", "tried": ",".join(ids["tried"])})
+        self.metrics.keys_not_tried.set(len(ids["not_tried"]))
 
 
 # These are coroutines because FastAPI would send a plain function to a thread.

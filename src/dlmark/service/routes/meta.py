@@ -28,18 +28,24 @@ async def session(service: TheService, caller: TheCaller) -> Session:
 
 @router.get("/v1/public-key", response_class=Response)
 async def public_key(service: TheService) -> Response:
-    """The key that verifies receipts, in PEM form."""
+    """The key that verifies new receipts, in PEM form."""
     return Response(service.signer.public_pem, media_type="application/x-pem-file")
+
+
+@router.get("/v1/public-keys", response_class=Response)
+async def public_keys(service: TheService) -> Response:
+    """That key and all before it, as one PEM file."""
+    return Response(service.signer.all_public_pem, media_type="application/x-pem-file")
 
 
 @router.get("/health")
 async def health(service: TheService) -> Response:
-    """503 if it should get no requests. `degraded` if it runs on earlier keys or tokens."""
+    """503 if it should get no requests. `degraded` if it runs on earlier files or cannot mark."""
     failing = service.problems
-    problems = [*failing, *(f"the {what} could not be read again" for what in service.stale)]
+    problems = [*failing, *service.shortcomings]
     status = "failing" if failing else "degraded" if problems else "ok"
     answer = {"status": status, "version": __version__, "problems": problems}
-    return JSONResponse(answer, 503 if failing else 200)
+    return JSONResponse({**answer, "keys": service.held.to_dict()}, 503 if failing else 200)
 
 
 @router.get("/metrics", response_class=Response)
