@@ -1,6 +1,7 @@
 """Tools, formats and responses, through real clients. A script plays the model."""
 
 import asyncio
+import hashlib
 import json
 from itertools import pairwise
 
@@ -240,6 +241,12 @@ def test_special_tokens_are_read_only_as_delimiters(site, monkeypatch):
     assert (choice.message.content, calls_of(choice)) == ("One call.", [("tide", {})])
     site.script.says("<|im_start|>?thought?Plain.")
     assert chat(site).message.content == "Plain."
+
+
+def test_the_logs_hash_covers_the_arguments_of_calls(site):
+    chat(site, tools=TOOLS)
+    line, sent = json_lines(site.log.read_text())[-1], b'Let me see.\n{"port": "Brest"}'
+    assert (line["outcome"], line["sha256"]) == ("tool_calls", hashlib.sha256(sent).hexdigest())
 
 
 def test_a_choice_of_none_hides_the_tools(site):

@@ -40,6 +40,13 @@ def test_a_chat_is_answered_with_marked_text(api, word_key):
     assert choice.watermark["p_value"] < 1e-6
 
 
+def test_a_response_is_marked_even_with_tools_and_without_randomness(api, word_key):
+    request = {"input": "a", "tools": [{"type": "function", "name": "a"}], "temperature": 0}
+    response = api.client().responses.create(model="org/tiny", max_output_tokens=64, **request)
+    assert dlmark.detect(response.output_text, word_key).p_value < 1e-5
+    assert response.watermark["detectable"]
+
+
 def test_deltas_join_to_the_unstreamed_answer(api):
     request = {"n": 2, "seed": 7, "max_tokens": 40, "extra_body": {"block_length": 16}}
     whole = api.chat(**request)

@@ -2,6 +2,7 @@
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
@@ -24,6 +25,14 @@ def create_app(service: Service) -> FastAPI:
     if service.writer:
         app.state.responses = new_store(service.writer.serving.store_megabytes)
     app.add_middleware(Gate, limits=service.config.limits, metrics=service.metrics)
+    if origins := service.config.origins:  # outside the gate, so that a page can read its refusals
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After"],
+        )
     app.add_exception_handler(RequestValidationError, refusals.on_invalid_request)
     app.add_exception_handler(HTTPException, refusals.on_refusal)
     app.add_exception_handler(Exception, refusals.on_fault)

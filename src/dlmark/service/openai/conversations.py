@@ -81,9 +81,9 @@ class Function(Body):
 
 class Schema(Body):
     name: Text = ""
-    strict: bool = Field(False, description="Every answer is checked, whatever this says.")
+    strict: bool = Field(default=False, description="Every answer is checked, whatever this says.")
     description: Text = ""
-    content: Object = Field({"type": "object"}, alias="schema")
+    content: Object = Field(default={"type": "object"}, alias="schema")
 
 
 class Conversing(Asking):
