@@ -15,7 +15,7 @@ import dlmark
 from dlmark.bench.local_server import local_server
 from dlmark.service.tokens import Role, read_tokens
 
-SECRET = "a-secret-token-0123456789"
+SECRET, LEAK = "a-secret-token-0123456789", "2026-03-01"
 
 
 @pytest.fixture
@@ -30,41 +30,119 @@ def write(site, token=ALL, **request):
     return site.chat(token, max_tokens=64, **request).choices[0].message.content
 
 
+def health(site):
+    site.server.reloader.look()
+    return site.http.get("/health").json()
+
+
+def found(site, text):
+    return site.post("/v1/detect", text=text).json()
+
+
 def test_keys_rotate_and_tokens_are_revoked_without_a_restart(keys, word_key, word_model, caplog):
     tokens, newer = keys.with_suffix(".tokens"), make_key("pair", word_model, 1, tags=4)
     with running(keys, "--model", word_model, "--ban-end") as site:
-
-        def found(text):
-            return site.post("/v1/detect", text=text).json()
-
-        def health():
-            site.server.reloader.look()
-            return site.http.get("/health").json()["status"]
-
         earlier = write(site, TAGGED)
         newer.save(keys / "2026-02.key")
         wait_until(lambda: site.metric("keys_info", marking=newer.id))
         later = write(site)
-        assert (found(earlier)["key_id"], found(later)["key_id"]) == (word_key.id, newer.id)
+        assert (found(site, earlier)["key_id"], found(site, later)["key_id"]) == (
+            word_key.id,
+            newer.id,
+        )
         wait_until(lambda: not site.server.service.retired)
 
         make_key("pair", word_model, 3).save(keys / "2026-11.key")
-        assert (health(), site.metric("reload_failed")) == ("degraded", 1)
+        assert (health(site)["status"], site.metric("reload_failed")) == ("degraded", 1)
         assert "acme has the tag 2" in caplog.text
         tokens.write_text(TOKENS.replace("generate,scores", "none"))  # which needs no tag
         (keys / "2026-12.key").write_text("{")
-        assert (health(), site.post("/v1/generate", TAGGED, prompt="a").status_code) == (
+        assert (
+            health(site)["status"],
+            site.post("/v1/generate", TAGGED, prompt="a").status_code,
+        ) == (
             "degraded",
             401,
         )
-        assert (found(earlier)["token_name"], found(write(site))["key_id"]) == ("acme", newer.id)
+        assert (found(site, earlier)["token_name"], found(site, write(site))["key_id"]) == (
+            "acme",
+            newer.id,
+        )
 
         for path in [*keys.glob("2026-1*"), keys / "2026-01.key"]:
             path.unlink()
-        assert (health(), found(earlier)["watermarked"]) == ("ok", False)
+        assert (health(site)["status"], found(site, earlier)["watermarked"]) == ("ok", False)
         tokens.write_text(f"{TOKENS}{SECRET} rol=generate")
-        assert (health(), bool(write(site, WRITER))) == ("degraded", True)
+        assert (health(site)["status"], bool(write(site, WRITER))) == ("degraded", True)
     assert SECRET not in caplog.text
+
+
+def test_a_rotation_and_then_a_leak(run, keys, word_key, word_model, tmp_path, caplog):
+    newer, path = make_key("pair", word_model, 1, tags=4), keys / "2027-02.key"
+    caplog.set_level("INFO", "dlmark")
+    with running(keys, "--model", word_model, "--ban-end") as site:
+        assert f"key {word_key.id} ({keys / '2026-01.key'}) marks" in caplog.text
+        newer.with_state("detecting").save(path)
+        held = health(site)["keys"]
+        assert (held["marking"], held["tried"]) == (word_key.id, [word_key.id, newer.id])
+        earlier = write(site)
+
+        run("key", "mark", path)
+        run("key", "retire", keys / "2026-01.key")
+        assert health(site)["keys"]["marking"] == newer.id
+        later = write(site)
+        assert [found(site, text)["key_id"] for text in (earlier, later)] == [word_key.id, newer.id]
+
+        (keys / "damaged.key").write_text("{")  # which must not hold up the news
+        run("key", "compromise", path, "--since", LEAK)
+        state = health(site)
+        assert (state["status"], state["keys"]["marking"]) == ("degraded", None)
+        assert site.post("/v1/generate", prompt="a").status_code == 503
+        leaked, sound = (found(site, text)["receipt"] for text in (later, earlier))
+        assert (leaked["compromised_since"], LEAK in leaked["meaning"]) == (LEAK, True)
+        assert leaked["verdict"] != sound["verdict"] == "contains marked text"
+        assert sound["technique"] == {"kind": "watermark", "scheme": "pair"}
+
+        (keys / "damaged.key").unlink()
+        (third := make_key("pair", word_model, 2, tags=4)).with_state("marking").save(
+            keys / "0.key"
+        )
+        assert (health(site)["status"], found(site, write(site))["key_id"]) == ("ok", third.id)
+
+        run("key", "rotate-signing", tmp_path / "keys.signing")
+        assert health(site)["status"] == "ok"
+        receipts = [sound, found(site, earlier)["receipt"]]
+        assert receipts[0]["signing_key"] != receipts[1]["signing_key"]
+        (saved := tmp_path / "receipts.json").write_text(json.dumps(receipts))
+        (content := tmp_path / "text").write_bytes(earlier.encode())
+        for route, status in (("public-key", 1), ("public-keys", 0)):
+            (public := tmp_path / "public.pem").write_bytes(site.http.get(f"/v1/{route}").content)
+            assert run("verify", saved, content, "--public-key", public)[0] == status
+
+
+def test_the_next_models_key_disturbs_nothing(run, keys, word_key, word_model, tmp_path):
+    next_ = make_key("pair", str(model := shutil.copytree(LLADA, tmp_path / "next")), 1)
+    next_.with_state("marking").save(keys / "next.key")
+    shutil.rmtree(model)
+    # Nor does it matter that this key's own tokenizer is gone, since the model has the same.
+    (keys / "2026-01.key").write_text(word_key.to_json().replace(str(word_model), str(model)))
+    with running(keys, "--model", word_model, "--ban-end") as site:
+        state = health(site)
+        assert (state["status"], state["keys"]["not_tried"]) == ("ok", [next_.id])
+        assert (found(site, write(site))["key_id"], site.metric("keys_not_tried")) == (
+            word_key.id,
+            1,
+        )
+        receipt = found(site, "bababe " * 40)["receipt"]
+        assert (receipt["keys_tried"], receipt["keys_not_tried"]) == ([word_key.id], [next_.id])
+        assert receipt["verdict"] == "not fully checked"
+
+        (newer := make_key("pair", word_model, 2, tags=4)).save(keys / "more.key")
+        state = health(site)
+        assert (state["status"], state["keys"]["marking"]) == ("ok", newer.id)
+        assert run("key", "keep", keys / "next.key", "--tokenizer", LLADA)[0] == 0
+        held = health(site)["keys"]
+        assert (held["marking"], held["not_tried"], len(held["tried"])) == (newer.id, [], 3)
 
 
 def test_a_drain_finishes_what_it_can_and_cuts_off_the_rest(keys, word_model):

@@ -25,7 +25,7 @@ def key_files(path: str | Path) -> list[str]:
 
 def read_keys(*paths: str | Path) -> dict[str, Key]:
     """The keys of files and folders, each under the name of its file."""
-    keys = {}
+    keys: dict[str, Key] = {}
     for path in paths:
         if not (files := key_files(path)):
             raise KeyFileError(f"the folder {path} holds no file named *.key")
