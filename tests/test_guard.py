@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 from dlmark.core.vocabulary import Vocabulary
 from dlmark.marking import guard
 from dlmark.marking.guard import Guard, classes_of, may_enter, settle, survey
+from dlmark.marking.guard.classes import SIMPLE
+from dlmark.marking.guard.lexicon import SLOTS
 
 LONG = "The river runs past the old mill and on through quiet fields"
 FREE = " on through quiet fields"
@@ -160,6 +162,7 @@ def test_prose_is_free_in_long_strings_and_comments(vocabulary, form, ahead):
         f"```python\nx = (a\n    // the_b if the list is long else c)\n```",  # noqa: F541
         "```c\n# define the list of all words\n```",
         "x = 1  # pragma: skip this line of code",
+        f"x = 1\n\n## {LONG}\n#. {LONG}",
     ],
 )
 def test_other_strings_and_comments_are_guarded(vocabulary, text):
@@ -357,3 +360,12 @@ def test_any_permitted_swap_keeps_python_valid(vocabulary, lines, is_fenced, ahe
     assert swapped
     for other in swapped:
         assert outline_of_program(other.removeprefix(opening).removesuffix(closing)) == expected
+
+
+@given(st.lists(st.sampled_from([*HAZARDS, *" <=(/.", "```", "code", LONG, FREE]), max_size=20))
+def test_the_short_way_for_simple_tokens_changes_nothing(vocabulary, parts):
+    reading = Reading(vocabulary, "So" + "".join(parts), ahead=True)
+    entries, permits = reading.classes.entries.copy(), np.zeros_like(reading.permits)
+    entries[SLOTS:] &= ~SIMPLE
+    survey(reading.classes._replace(entries=entries), reading.state, reading.ids, permits)
+    assert np.array_equal(permits, reading.permits)

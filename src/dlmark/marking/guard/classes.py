@@ -24,8 +24,9 @@ GLUES = 8  # it goes on with the word before it
 PLAIN = 16  # it may be replaced
 HOLDS_NEXT = 32
 LOCAL = 64  # it is a fixed word in some language
-START_SHIFT, START_BITS = 7, 26  # of its characters
-HASH_SHIFT = START_SHIFT + START_BITS  # of its word, if it is CAPITAL or LOCAL
+SIMPLE = 128  # a space, and ASCII letters in lower case
+START_SHIFT, START_BITS = 8, 25  # of its characters
+HASH_SHIFT = START_SHIFT + START_BITS  # of its word, if it has letters alone
 
 _WIDE = re.compile("[\u3000-\u9fff\uff00-\uffef]")
 _PUNCTUATION = re.compile("[.,;:!?\u3001\u3002\uff0c\uff01\uff1f\uff1a\uff1b-]")
@@ -94,7 +95,7 @@ def _entry(text: str) -> int:
     lower = word.lower()
     meaning = lexicon.meanings().get(lower, 0)
     entry = PLAIN | GLUES * (word == text) | CAPITAL * (word != lower)
-    entry |= LOCAL * (meaning >= lexicon.LOCAL)
+    entry |= LOCAL * (meaning >= lexicon.LOCAL) | SIMPLE * (text == f" {lower}" and text.isascii())
     if not (meaning & lexicon.FIXED or text in _NEGATING):
         entry |= ENTERS
-    return entry | lexicon.hash_of(lower) << HASH_SHIFT if entry & (CAPITAL | LOCAL) else entry
+    return entry | lexicon.hash_of(lower) << HASH_SHIFT

@@ -24,6 +24,7 @@ from dlmark.marking.guard.classes import (
     LOWER,
     PIECE,
     PLAIN,
+    SIMPLE,
     START_BITS,
     START_SHIFT,
     SYNTAX,
@@ -34,7 +35,7 @@ from dlmark.marking.guard.classes import (
 from dlmark.marking.guard.compiling import compiled, inlined, part
 from dlmark.marking.guard.lexicon import SLOTS, extended, meaning_of
 from dlmark.marking.guard.prompt import MOST_TOKENS, WHOLE_NAME, is_in_prompt, remember
-from dlmark.marking.guard.spans import is_prose, read_character
+from dlmark.marking.guard.spans import end_run, is_prose, read_character
 from dlmark.marking.guard.spelling import (
     APOSTROPHES,
     CAPITALISED,
@@ -43,6 +44,7 @@ from dlmark.marking.guard.spelling import (
     LETTERS,
     WORD,
     fix,
+    spell_simple,
 )
 
 _ANYTHING = ENTERS | CAPITAL | SYNTAX | GLUES
@@ -164,14 +166,20 @@ def _read(classes: Classes, state: Ints, token: int) -> int:
     permit = ENTERS | CAPITAL * state[at.OPENS_SENTENCE] | GLUES * (1 - state[at.WORD_FIXED])
     state[at.REVOKED], state[at.HELD] = number + 1, entry & HOLDS_NEXT
 
-    for place in range(first, max(stop, first + 1)):
-        character = classes.characters[place] if first < stop else PIECE
-        kind, code = character & _KIND, character >> KIND_BITS
-        if kind == LOWER and state[at.PHASE] == LETTERS and code < 128:  # most of any text
-            state[at.HASH], state[at.PREVIOUS] = extended(state[at.HASH], code), code
-            state[at.INK] += 1
-        else:
-            read_character(entries, state, kind, code)
+    is_mid_line = state[at.PHASE] == LETTERS and state[at.INK] > 2 and not state[at.MAY_BE_KEY]
+    if entry & SIMPLE and is_mid_line:  # half of English prose
+        end_run(state, meaning_of(entries, state[at.HASH]))
+        last = classes.characters[stop - 1] >> KIND_BITS
+        spell_simple(state, entry >> HASH_SHIFT, stop - first - 1, last)
+    else:
+        for place in range(first, max(stop, first + 1)):
+            character = classes.characters[place] if first < stop else PIECE
+            kind, code = character & _KIND, character >> KIND_BITS
+            if kind == LOWER and state[at.PHASE] == LETTERS and code < 128:
+                state[at.HASH], state[at.PREVIOUS] = extended(state[at.HASH], code), code
+                state[at.INK] += 1
+            else:
+                read_character(entries, state, kind, code)
     if first == stop and state[at.INNER]:  # an unknown token may have closed it
         state[at.WANTED] = max(state[at.WANTED], 2 * WORD)
     if state[at.PHASE] == LETTERS and (follows_digit or _is_fixed(entries, state)):

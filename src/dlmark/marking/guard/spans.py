@@ -47,7 +47,7 @@ def _is_code(state: Ints) -> bool:
 @part
 def read_character(slots: Ints, state: Ints, kind: int, code: int) -> None:
     if state[at.PHASE] == LETTERS and kind >= WIDE:
-        _end_run(state, lexicon.meaning_of(slots, state[at.HASH]))
+        end_run(state, lexicon.meaning_of(slots, state[at.HASH]))
     previous, inner, is_escaped = state[at.PREVIOUS], state[at.INNER], state[at.ESCAPED]
     state[at.REPEATS] = state[at.REPEATS] + 1 if code == previous else 1
     if is_escaped:
@@ -82,7 +82,7 @@ def read_character(slots: Ints, state: Ints, kind: int, code: int) -> None:
 
 
 @part
-def _end_run(state: Ints, meaning: int) -> None:
+def end_run(state: Ints, meaning: int) -> None:
     """Act on a finished run of letters."""
     state[at.MEANING] = meaning
     if meaning & lexicon.COMMON:
@@ -199,7 +199,7 @@ def _read_start_of_line(state: Ints, kind: int, code: int) -> None:
             if state[at.DEPTH] == 1 and state[at.ARRAYS] == 1:  # it was an interval: [0, 1)
                 state[at.DEPTH] = state[at.ARRAYS] = 0
     elif ink == 1 and previous == _HASH:
-        is_code = kind <= UPPER or code == ord("!")
+        is_code = code != _HASH or state[at.WANTED] > WORD  # "##" is a heading, unless after code
     elif ink == 1 and previous == ord("<"):
         is_code = kind == LOWER or code in _AFTER_ANGLE
     else:

@@ -61,6 +61,16 @@ def spell(state: Ints, kind: int, code: int) -> None:
 
 
 @part
+def spell_simple(state: Ints, hashed: int, letters: int, last: int) -> None:
+    """A space and a word in lower case, all at once. They follow a letter, well into a line."""
+    state[at.WANTED] -= 0 if state[at.WORD_ODD] else WORD
+    state[at.WORD_FIXED] = state[at.WORD_ODD] = state[at.RUN_LEADS] = 0
+    state[at.WORD_FROM], state[at.CASE], state[at.HASH] = state[at.TOKEN], LOWER_CASE, hashed
+    state[at.OPENER], state[at.PREVIOUS], state[at.REPEATS] = ord(" "), last, 1
+    state[at.INK] += letters
+
+
+@part
 def _add_letter(state: Ints, kind: int, code: int) -> None:
     phase, previous = state[at.PHASE], state[at.PREVIOUS]
     if phase != LETTERS:
