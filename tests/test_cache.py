@@ -15,7 +15,7 @@ from dlmark.decoding.decoder import Decoder
 from dlmark.decoding.denoiser import Row
 from dlmark.decoding.laws import draw_evenly
 from dlmark.generation.outputs import start_sequence
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 
 BOTH = pytest.mark.parametrize("name", [LLADA, DREAM], ids=["llada", "dream"])
 load = cache(dlmark.load_model)

@@ -17,7 +17,7 @@ from dlmark.decoding.schedules import SCHEDULES
 from dlmark.decoding.sequence import Sequence, SpecialIds
 from dlmark.decoding.settings import Sampling
 from dlmark.generation.outputs import start_sequence
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 
 
 @pytest.fixture(scope="module", params=["llada", "dream", "modernbert", "left to right"])

@@ -8,7 +8,7 @@ from laws import enumerated_law
 
 import dlmark
 from dlmark.core.clocks import Clocks
-from dlmark.decoding import step
+from dlmark.decoding import shortlists
 from dlmark.decoding.orders import base
 
 ROWS = 4000
@@ -167,6 +167,6 @@ def test_ties_in_confidence_keep_the_law():
 
 @pytest.mark.parametrize("run", [LAW["runs"][0], LAW["runs"][3]])
 def test_a_law_too_wide_to_list_is_raced_over_even_draws(monkeypatch, run):
-    monkeypatch.setattr(step, "RACED_TOKENS", 2)
+    monkeypatch.setattr(shortlists, "RACED_TOKENS", 2)
     keys = make_keys(2500, "pair", buckets=2)
     assert fit(table_counts(2500, keys, **settings_of(run)), run["exact"]) > ACCEPT

@@ -21,7 +21,7 @@ from dlmark.decoding.denoiser import Row
 from dlmark.decoding.orders import ORDERS
 from dlmark.errors import ModelWarning
 from dlmark.generation.outputs import start_sequence
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 from dlmark.models.families import NAMED
 
 FOLDERS = {

@@ -12,7 +12,7 @@ from dlmark.core.loading import Loading
 from dlmark.core.settings import declared
 from dlmark.decoding.settings import Sampling
 from dlmark.generation.settings import Prompting
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 
 STALE = "run: python -m dlmark.cli.reference"
 

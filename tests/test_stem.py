@@ -13,7 +13,8 @@ from scipy import stats
 
 from dlmark import InputError, Key, detect
 from dlmark.core.clocks import Clocks
-from dlmark.marking.mark import Mark, Marking
+from dlmark.marking.mark import Mark
+from dlmark.marking.policy import Marking
 from dlmark.marking.steering import Plausible
 from dlmark.schemes import stem, tables
 from dlmark.schemes.base import NO_CELL
@@ -76,7 +77,7 @@ def test_the_law_is_kept_when_tokens_share_a_stem(monkeypatch, pairs):
     keys = [make_key("stem", KEY.vocabulary, number, pairs=pairs) for number in range(600)]
 
     def fit_of_three_commits():
-        marks = [Mark(key, Marking(), rng) for key in keys]
+        marks = [Mark(Marking().plan(key), rng) for key in keys]
         drawn = [[mark.race(np.full(3, at), tokens, law) for at in (0, 2, 1)] for mark in marks]
         return fit(count_outputs(torch.tensor(drawn)), np.einsum("a,b,c", law, law, law).ravel())
 
@@ -105,7 +106,7 @@ def test_steering_brings_back_a_good_stem_but_not_for_ever(monkeypatch):
 
     def uses(word):
         marking = Marking(target_p=1e-30, guard=False)
-        mark = Mark(ALONE, marking, np.random.default_rng(0), length=20)
+        mark = Mark(marking.plan(ALONE), np.random.default_rng(0), length=20)
         mark.observe(0, word)
         for at in range(1, 20):
             options = Plausible(np.array([at]), np.array([[short, word]]), np.array([[0.6, 0.4]]))

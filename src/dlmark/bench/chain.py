@@ -9,7 +9,8 @@ import numpy as np
 from dlmark.core.arrays import Floats, Ints
 from dlmark.core.clocks import draw
 from dlmark.key import Key
-from dlmark.marking.mark import Mark, Marking
+from dlmark.marking.mark import Mark
+from dlmark.marking.policy import Marking
 from dlmark.schemes.base import Method, StepView
 
 Tilt = Callable[[list[int], Ints], Floats]  # the text so far and the options, to a factor for each
@@ -42,7 +43,7 @@ class Chain:
     ) -> list[int]:
         token = self._ids[int(rng.integers(len(self._ids)))]
         written: list[int] = []
-        mark = key and Mark(key, Marking(), rng)
+        mark = key and Mark(Marking(policy="exact" if key.engine.exact else None).plan(key), rng)
         for position in range(length):
             options, weights = self.laws[token]
             if tilt is not None:
@@ -60,11 +61,11 @@ class Chain:
             return options[best], weights[best]
 
         mark.begin_at(position)
-        if mark.method is Method.PROPOSE:
+        if mark.plan.scheme.method is Method.PROPOSE:
             mark.observe(position, token := mark.marker.propose(position, options, weights))
             return token
         step = StepView(position, np.array([position]), len(self.places), likeliest)
-        if mark.method is Method.BIAS and (bias := mark.marker.bias(step)) is not None:
+        if mark.plan.scheme.method is Method.BIAS and (bias := mark.marker.bias(step)) is not None:
             weights = weights * np.exp(bias[0, options].astype(np.float64))
         positions = np.full(len(options), position)
         return int(options[mark.race(positions, options, weights / weights.sum())])

@@ -10,7 +10,7 @@ from dlmark.core.settings import Setting, Value, declared, setting
 from dlmark.decoding.settings import Sampling
 from dlmark.errors import InputError
 from dlmark.key import Key
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 from dlmark.schemes import find_scheme
 from dlmark.schemes.profiles import PROFILES
 

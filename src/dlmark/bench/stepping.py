@@ -13,7 +13,7 @@ from dlmark.decoding.decoder import Decoder
 from dlmark.decoding.denoiser import Denoiser, Row
 from dlmark.generation.outputs import start_sequence
 from dlmark.key import Key
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 from dlmark.models.base import Model
 
 STEPS = 32

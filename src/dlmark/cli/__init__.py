@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from dlmark import __version__
+from dlmark.cli.help import add_short_help
 from dlmark.cli.terminal import complain
 from dlmark.errors import DlmarkError, first_line
 
@@ -59,6 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.register("action", None, _Store)
         module.add_arguments(command)
+        add_short_help(command, name)
         command.set_defaults(run=module.run, parser=command, arguments=list(arguments[1:]))
     options = parser.parse_args(arguments)
 

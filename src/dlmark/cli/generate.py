@@ -14,7 +14,7 @@ from dlmark.detection.detector import DEFAULT_FPR
 from dlmark.detection.result import format_p
 from dlmark.errors import InputError, require_extra
 from dlmark.generation.settings import Prompting
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 
 if TYPE_CHECKING:
     from dlmark.generation.generate import Progress
@@ -45,7 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    key = None if options.no_watermark else shared.marking_key(options.key)
+    key = (
+        None
+        if options.no_watermark
+        else shared.marking_key(options.key, options.model, options.revision)
+    )
     sampling, marking = shared.sampling(options), settings_from(options, Marking)
     prompting, rows = settings_from(options, Prompting), _prompts(options)
     # Without a key, a column of tags is only data.
@@ -101,6 +105,8 @@ def _record(id_: str | int, output: "Output") -> dict[str, Any]:
         "token_ids": output.token_ids,
     }
     record |= {"p_value": output.p_value, "exact": output.exact}
+    if output.detection:
+        record["confirmed"] = output.detection.confirmed
     if output.pushed is not None:
         record |= {name: getattr(output, name) for name in ("pushed", "target_met", "guarded")}
     return record
@@ -111,15 +117,17 @@ def _remark(id_: str | int, output: "Output", tag: int | None) -> None:
     if found is None:
         return
     p = format_p(found.log10_p)
-    if output.pushed is not None:
+    if output.target_met is not None:
         met = "met" if output.target_met else "NOT met"
         if output.guarded and not output.target_met:
             met += f"; {output.guarded} tokens have one right form, and were left alone"
         complain(f"output {id_}: {output.pushed} tokens pushed, p = {p}, target {met}")
     if found.p_value > DEFAULT_FPR and not output.target_met:
-        remedies = "a longer output, a higher --temperature" + (
-            ", or --target-p (not exact)" if output.pushed is None else ""
-        )
+        remedies = "a longer output, a higher --temperature"
+        if output.pushed is None:
+            remedies += ", or steering (not exact), as with --target-p or keygen's default key"
+        elif output.target_met is None:
+            remedies += f", or a higher --strength; {output.guarded} tokens had one right form"
         complain(
             f"warning: output {id_} carries too little evidence to be found (p = {p} from "
             f"{found.tokens} tokens); what helps: {remedies}"

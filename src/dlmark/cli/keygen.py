@@ -4,11 +4,12 @@ import argparse
 from contextlib import suppress
 
 from dlmark.cli.flags import flag_options
+from dlmark.cli.key import say_which_marks
 from dlmark.cli.terminal import one_line
 from dlmark.core.settings import Setting, declared
 from dlmark.errors import InputError
 from dlmark.key import Key
-from dlmark.schemes import find_scheme, scheme_names
+from dlmark.schemes import DEFAULT_SCHEME, find_scheme, scheme_names
 from dlmark.schemes.profiles import PROFILES
 
 _PREFIX = "setting "  # keeps a plug-in's names apart from our own options
@@ -19,8 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("keyfile", metavar="KEYFILE", help="a new file; an existing one is never overwritten")
     add("--model", metavar="NAME", required=True, help="a hub name or a folder")
     add("--revision", metavar="REV", help="a branch, tag or commit; the key remembers the commit")
+    add("--stage", action="store_true", help="only detect with it, until dlmark key mark")
     choice = parser.add_mutually_exclusive_group().add_argument
-    choice("--scheme", choices=scheme_names(), help="(default: pair)")
+    choice(
+        "--scheme",
+        choices=scheme_names(),
+        help="(default: layered; with --buckets or --streams, pair)",
+    )
     choice(
         "--profile",
         choices=PROFILES,
@@ -34,8 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("settings of the schemes")
     for name, by_scheme in owners.items():
         first = next(iter(by_scheme.values()))
-        flag = flag_options(first, with_default=True)
-        flag["help"] = f"{', '.join(by_scheme)}: {flag['help']}"
+        flag = flag_options(
+            first, with_default=len({one.default for one in by_scheme.values()}) == 1
+        )
+        if DEFAULT_SCHEME not in by_scheme or name == "width":
+            flag["help"] = f"{', '.join(by_scheme)}: {flag['help']}"
         if first.kind is not bool:  # schemes may share a name and differ in its type
             flag |= {"type": str, "choices": None, "metavar": flag["metavar"] or name.upper()}
         with suppress(argparse.ArgumentError):
@@ -43,23 +52,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    scheme, settings = PROFILES.get(options.profile, (options.scheme or "pair", {}))
-    settings = settings | {
+    asked = {
         name.removeprefix(_PREFIX): value
         for name, value in vars(options).items()
         if name.startswith(_PREFIX) and value is not None
     }
+    usual = "pair" if {"buckets", "streams"} & set(asked) else DEFAULT_SCHEME
+    scheme, settings = PROFILES.get(options.profile, (options.scheme or usual, {}))
+    settings = settings | asked
     for setting in declared(find_scheme(scheme).Settings):
         if setting.name in settings:
             with suppress(ValueError):  # the scheme's own check then says what is allowed
                 settings[setting.name] = setting.kind(settings[setting.name])
     key = Key.create(scheme, options.model, revision=options.revision, **settings)
+    key = key.with_state("detecting") if options.stage else key
     key.save(options.keyfile)
-    exact = "exact" if key.engine.exact else "not exact"
+    is_steered = key.engine.policy == "steer"
+    exact = "steered, not exact" if is_steered else "exact" if key.engine.exact else "not exact"
     print(
         one_line(
             f"Wrote {options.keyfile}: key {key.id}, {key.scheme} ({exact}), for {key.tokenizer}"
         )
     )
     print("Keep it secret, and back it up: without it, nothing it marked can be detected.")
+    say_which_marks(options.keyfile, key)
     return 0

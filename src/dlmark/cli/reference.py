@@ -13,7 +13,7 @@ from dlmark.core.loading import Loading
 from dlmark.core.settings import declared
 from dlmark.decoding.settings import Sampling
 from dlmark.generation.settings import Prompting
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 from dlmark.schemes import BUILT_IN
 
 _NOTICE = "Written by `python -m dlmark.cli.reference`; change the declarations instead."

@@ -201,8 +201,10 @@ def _writing(options: argparse.Namespace) -> tuple[Serving, dict[str, Any]]:
     serving, sampling = settings_from(options, Serving), shared.sampling(options)
     if not options.model and (idle := [*serving, *sampling]):
         raise InputError(f"--{idle[0].replace('_', '-')} is for writing, and needs --model")
-    if options.policy == "exact" and {"target_p", "guard"} & set(serving):
-        raise InputError("--target-p and --guard are for steering, which --policy exact rules out")
+    if options.policy == "exact" and {"target_p", "strength", "guard"} & set(serving):
+        raise InputError(
+            "--strength, --target-p and --guard are for steering, which --policy exact rules out"
+        )
     return Serving(**{"served_name": options.model, **serving}), sampling
 
 

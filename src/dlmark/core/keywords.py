@@ -26,6 +26,8 @@ class MarkingKeywords(TypedDict, total=False):
     every_step: bool | None
     target_p: float | None
     guard: bool | None
+    policy: str | None
+    strength: float | None
 
 
 class PromptingKeywords(TypedDict, total=False):

@@ -12,7 +12,8 @@ from dlmark.core.arrays import Ints
 from dlmark.decoding.denoiser import Denoiser, Row
 from dlmark.decoding.laws import penalise_repeats
 from dlmark.decoding.sequence import Sequence, SpecialIds
-from dlmark.decoding.step import Turn, take_turns
+from dlmark.decoding.step import take_turns
+from dlmark.decoding.turn import Turn
 
 _REPEAT_WINDOW = 64  # tokens before the block that the repeat penalty counts
 
@@ -75,9 +76,7 @@ class Decoder:
         both = self._denoiser.logits(rows + unguided_rows).float()
         masks = sum(len(row.wanted) for row in rows)
         rest, unguided = both[:masks], both[masks:]
-        for _, alike in groupby(
-            due, lambda item: (item[0].settings, item[0].special, item[0].infill)
-        ):
+        for _, alike in groupby(due, lambda item: _adjustments(item[0])):
             group = list(alike)
             size, settings = sum(len(turn.positions) for _, turn in group), group[0][0].settings
             logits, rest = rest[:size], rest[size:]
@@ -90,6 +89,12 @@ class Decoder:
                 logits *= settings.sharpen
             _ban(logits, group[0][0])
         return both[:masks]
+
+
+def _adjustments(sequence: Sequence) -> tuple[object, ...]:
+    settings = sequence.settings
+    changes = settings.cfg_scale, settings.repeat_penalty, settings.sharpen, settings.ban_end
+    return *changes, sequence.special, sequence.infill
 
 
 def _guide(logits: Tensor, unguided: Tensor, scale: float) -> None:

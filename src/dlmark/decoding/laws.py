@@ -7,6 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dlmark.core.arrays import Floats
+from dlmark.decoding import host_laws
+
+PerRow = float | Floats
+
 _CHUNK, _CHUNK_FOR_MANY = 128, 64
 _SLOW_TO_SORT = 4096  # tokens, on a CPU
 _PAIR_WEIGHT = 3
@@ -17,30 +22,35 @@ class Laws:
 
     `weights` [n, k] are the chances of `tokens` [n, k], or of the whole vocabulary if that is
     None. At temperature 0 they stay untempered, and `greedy` [n, 1] has the tokens to take.
+    A setting may be an array with a value for each position, if it is in use for all or for none.
     The logits are used up.
     """
 
     def __init__(
-        self, logits: Tensor, temperature: float, top_k: int = 0, top_p: float = 1.0
+        self, logits: Tensor, temperature: PerRow, top_k: PerRow = 0, top_p: PerRow = 1.0
     ) -> None:
-        self._logits, self._temperature = logits, temperature
-        self.greedy = None if temperature else _best_token(logits)
+        self._logits = logits
+        self._is_tempered = bool(np.any(temperature) and np.any(np.not_equal(temperature, 1)))
+        self._temperature = np.maximum(temperature, 1e-30)
+        self.greedy = None if np.any(temperature) else _best_token(logits)
         self.tokens: Tensor | None = None
-        width = logits.shape[-1]
-        has_top_k = 0 < top_k < width
-        if top_p >= 1 and not has_top_k:
+        width, most_kept = logits.shape[-1], int(np.max(top_k))
+        has_top_k, has_top_p = 0 < most_kept < width, np.min(top_p) < 1
+        if not has_top_p and not has_top_k:
             self.weights = self._tempered()
             return
         if logits.is_cpu and width > _SLOW_TO_SORT and not has_top_k:
             self.weights = _nucleus(self._tempered(), top_p)
             return
-        best, self.tokens = top_tokens(logits, top_k or width)
-        if top_p >= 1:
-            self.weights = self._scaled(best).softmax(-1)
+        best, self.tokens = top_tokens(logits, most_kept or width)
+        if has_top_p:
+            kept = self._tempered().gather(1, self.tokens)
+            kept *= kept.cumsum(-1) - kept <= self._column(top_p)
         else:
-            best = self._tempered().gather(1, self.tokens)
-            kept = best * (best.cumsum(-1) - best <= top_p)
-            self.weights = kept / kept.sum(-1, keepdim=True)
+            kept = self._scaled(best).softmax(-1)
+        if has_top_k and np.min(top_k) < most_kept:
+            kept *= torch.arange(most_kept, device=kept.device) < self._column(top_k)
+        self.weights = kept / kept.sum(-1, keepdim=True)
 
     @cached_property
     def untempered(self) -> Tensor:
@@ -53,20 +63,51 @@ class Laws:
             return self.weights
         return torch.zeros_like(self._logits).scatter_(1, self.tokens, self.weights)
 
-    def at(self, columns: Tensor) -> tuple[Tensor, Tensor]:
-        """The tokens and the weights at these columns of `weights`."""
-        tokens = columns if self.tokens is None else self.tokens.gather(1, columns)
-        return tokens, self.weights.gather(1, columns)
+    def draw(self, uniforms: Floats, count: int) -> tuple[Tensor, Tensor]:
+        """The tokens and the weights of `count` even draws, from `uniforms` [n] in (0, 1]."""
+        law = self.weights
+        if _is_on_host(law):
+            drawn = host_laws.draw_evenly(law.numpy(), uniforms, count)
+            columns, weights = map(torch.from_numpy, drawn)
+        else:
+            shifts = torch.from_numpy(uniforms).to(widest_float(law.device)).to(law.device)
+            weights = law.gather(1, columns := draw_evenly(law, shifts, count))
+        return columns if self.tokens is None else self.tokens.gather(1, columns), weights
 
     def _tempered(self) -> Tensor:
-        if self._temperature in (0, 1):
-            return self.untempered
-        return _softmax_over(self._scaled(self._logits))
+        return _softmax_over(self._scaled(self._logits)) if self._is_tempered else self.untempered
 
     def _scaled(self, logits: Tensor) -> Tensor:
-        if self._temperature in (0, 1):
+        if not self._is_tempered:
             return logits
-        return (logits - logits.amax(-1, keepdim=True)).div_(max(self._temperature, 1e-30))
+        return (logits - logits.amax(-1, keepdim=True)).div_(self._column(self._temperature))
+
+    def _column(self, values: PerRow) -> Tensor | float:
+        if isinstance(values, np.ndarray):
+            return torch.from_numpy(values.astype(np.float32)[:, None]).to(self._logits.device)
+        return float(values)
+
+
+class GivenLaws(Laws):
+    """Those that a caller's own loop has worked out. Its logits, if it has some, serve steering."""
+
+    def __init__(self, law: Tensor, logits: Tensor | None) -> None:
+        self._logits = law if logits is None else logits
+        self.weights, self.tokens, self.greedy = law, None, None
+        if logits is None:
+            self.untempered = law / law.sum(-1, keepdim=True)
+
+
+def likely_tokens(laws: Tensor, count: int, share: float) -> tuple[Tensor, Tensor]:
+    """`top_tokens`, but that those below this share of the best may be left out, with chance 0."""
+    if _is_on_host(laws):
+        chances, tokens = host_laws.likely_tokens(laws.numpy(), count, share)
+        return torch.from_numpy(chances), torch.from_numpy(tokens)
+    return top_tokens(laws, count)
+
+
+def _is_on_host(laws: Tensor) -> bool:
+    return laws.is_cpu and laws.dtype == torch.float32 and laws.is_contiguous()
 
 
 def _softmax_over(logits: Tensor) -> Tensor:
@@ -74,10 +115,10 @@ def _softmax_over(logits: Tensor) -> Tensor:
     return torch.softmax(logits, -1, out=logits) if logits.is_cpu else logits.softmax(-1)
 
 
-def _nucleus(law: Tensor, top_p: float) -> Tensor:
+def _nucleus(law: Tensor, top_ps: PerRow) -> Tensor:
     """Top-p on a CPU. Tokens are put in bands by their chance, and only the last band is sorted."""
     kept = law.to(torch.float32, copy=True)
-    for row in kept.numpy():
+    for row, top_p in zip(kept.numpy(), np.broadcast_to(top_ps, len(law)), strict=True):
         bands = (row.view(np.uint32) >> 16).astype(np.intp)  # positive floats sort as their bits do
         masses = np.bincount(bands, row)
         above = masses[::-1].cumsum()[::-1] - masses

@@ -17,7 +17,7 @@ from dlmark.decoding.settings import Sampling
 from dlmark.decoding.watermark import Watermark
 from dlmark.errors import InputError
 from dlmark.key import Key
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 
 
 class SampleKeywords(SamplingKeywords, MarkingKeywords):

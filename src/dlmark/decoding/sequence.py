@@ -9,9 +9,9 @@ import numpy as np
 from dlmark.core.arrays import Ints, Rng
 from dlmark.decoding.schedules import BlockState
 from dlmark.decoding.settings import Sampling
-from dlmark.decoding.step import Turn
+from dlmark.decoding.turn import Turn
 from dlmark.errors import DlmarkError
-from dlmark.marking.mark import Mark
+from dlmark.marking.base import BaseMark
 from dlmark.marking.steering import Commit
 
 
@@ -32,7 +32,7 @@ class Sequence:
         special: SpecialIds,
         settings: Sampling,
         rng: Rng,
-        mark: Mark | None = None,
+        mark: BaseMark | None = None,
         *,
         infill: bool = False,
         block_starts: list[int] | None = None,

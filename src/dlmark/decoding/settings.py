@@ -13,6 +13,7 @@ from dlmark.decoding.schedules import SCHEDULES
 from dlmark.errors import InputError
 
 MOST_TOKENS = 131_072
+_MOST = 1e30  # of a factor; more would overflow the logits
 
 
 @dataclass(frozen=True)
@@ -26,17 +27,25 @@ class Sampling(Settings):
     block_length: int | None = setting(
         None, "tokens in a block; else there is one block", least=1, most=MOST_TOKENS
     )
-    temperature: float = setting(1.0, "0 is greedy", "T", least=0)
+    temperature: float = setting(1.0, "0 is greedy", "T", least=0, most=_MOST)
     remasking: str = setting("low_confidence", "which masks come first", "ORDER", choices=ORDERS)
     top_k: int = setting(0, "keep the K likeliest tokens; 0 keeps all", "K", least=0, most=2**31)
     top_p: float = setting(1.0, "keep the likeliest tokens up to this mass", "P", above=0, most=1)
-    cfg_scale: float = setting(0.0, "classifier-free guidance", "S", least=0)
+    cfg_scale: float = setting(0.0, "classifier-free guidance", "S", least=0, most=_MOST)
     threshold: float = setting(0.9, "confidence, for the threshold order", "C", above=0, most=1)
     schedule: str = setting("llada", "how many tokens each step commits", choices=SCHEDULES)
-    alg_temp: float = setting(0.0, "Dream's noise on the choice of positions", "T", least=0)
-    repeat_penalty: float = setting(0.0, "taken off a logit for each recent use", "R", least=0)
+    alg_temp: float = setting(
+        0.0, "Dream's noise on the choice of positions", "T", least=0, most=_MOST
+    )
+    repeat_penalty: float = setting(
+        0.0, "taken off a logit for each recent use", "R", least=0, most=_MOST
+    )
     sharpen: float = setting(
-        1.0, "multiply the logits, after the repeat penalty and before all else", "X", above=0
+        1.0,
+        "multiply the logits, after the repeat penalty and before all else",
+        "X",
+        above=0,
+        most=_MOST,
     )
     ban_end: bool = setting(False, "never write an end token")
     end_last: bool = setting(False, "give end tokens no confidence")

@@ -1,7 +1,7 @@
-"""What other people's sampling loops call to put the mark in: a `Mark` for each row of a batch."""
+"""What other people's sampling loops call to put the mark in: a mark for each row of a batch."""
 
-import math
-from collections.abc import Collection, Iterator, Sequence
+import warnings
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import Unpack
 
@@ -14,17 +14,21 @@ from dlmark.core.checks import check_integer
 from dlmark.core.keywords import MarkingKeywords, SamplingKeywords
 from dlmark.core.randomness import row_generator
 from dlmark.core.settings import given, refuse_unknown
-from dlmark.decoding.laws import top_tokens
 from dlmark.decoding.settings import Sampling
-from dlmark.decoding.step import Turn, add_bias, take_turns
+from dlmark.decoding.shortlists import add_bias
+from dlmark.decoding.step import take_places, take_turns
+from dlmark.decoding.turn import Turn
 from dlmark.errors import InputError, ModelError
 from dlmark.key import Key
-from dlmark.marking.mark import Mark, Marking
-from dlmark.marking.steering import PLAUSIBLE_TOKENS, Plausible
-from dlmark.schemes.base import Marker, Method
+from dlmark.marking.base import BaseMark
+from dlmark.marking.policy import Marking, Plan
+from dlmark.marking.start import start_mark
+from dlmark.schemes.base import Marker
 
 _STEP_SETTINGS = ("temperature", "top_k", "top_p", "remasking", "threshold", "alg_temp", "end_last")
-_MOST_RACED = 4096  # tokens in `commit`, which bounds the clocks that one race leaves behind
+_ONE_PLACE = Sampling(remasking="random")  # with one position, this order spares ranking it
+_MOST_CALLS_WITHOUT_CHOICE = 32
+_NO_LAW = "a law must hold finite probabilities, not logits, and not be all zero"
 
 
 class Watermark:
@@ -35,7 +39,8 @@ class Watermark:
     tensor [n, 2] of (row, position), as `chosen.nonzero()` gives it.
 
     `seed` makes the unkeyed randomness repeatable; it is mixed with each row's number, counted
-    from `first_row`, and with its entry in `prompts`. `target_p` needs `length`, and is not exact.
+    from `first_row`, and with its entry in `prompts`. The key's policy says whether it steers.
+    Under an older key `target_p` does, and needs `length`. Steering leaves `end_ids` alone.
     """
 
     def __init__(
@@ -54,31 +59,37 @@ class Watermark:
             raise InputError("key must be a dlmark.Key, or one for each row")
         refuse_unknown(marking, MarkingKeywords.__annotations__)
         self._shared, self._marking = isinstance(key, Key), Marking(**given(Marking, marking))
-        kinds = {(one.scheme, self._marking.scheme_of(one).method) for one in self._keys}
-        if len(kinds) > 1:
-            raise InputError("the keys of one batch must all have the same scheme")
-        [(_, self._method)] = kinds
-        self.every_step, self.target_p = self._method is Method.PROPOSE, self._marking.target_p
-        if self.target_p is not None:
+        self._plans = [self._marking.plan(one) for one in self._keys]
+        if len({(plan.scheme.name, plan.scheme.method, plan.steers) for plan in self._plans}) > 1:
+            raise InputError("the keys of one batch must all have the same scheme and policy")
+        self.target_p, self.steers = self._plan.target_p, self._plan.steers
+        self.every_step = not (self._plan.scheme.exact or self.boosts_logits)
+        if self._plan.has_deadline:
             check_integer("length, which target_p needs,", length, 1, 2**31)
         self._seed, self._prompts, self._first_row = seed, prompts, first_row
         self._length, self._end_ids = length, tuple(end_ids)
-        self._marks: dict[int, Mark] = {}
+        self._marks: dict[int, BaseMark] = {}
         self._samplers: dict[int, Rng] = {}
         self._steps = 0
         self._has_boosted = False
+        self._calls_without_choice: int | None = 0
 
     @property
     def exact(self) -> bool:
         """Whether the output has the law of the unwatermarked sampler."""
-        return self._method is Method.RACE and self.target_p is None
+        return self._plan.exact
 
     @property
     def boosts_logits(self) -> bool:
-        return self._method is Method.BIAS
+        return self._plan.scheme.method.biases
 
     def check_temperature(self, temperature: float) -> None:
-        self._marking.check(self._keys[0], temperature)
+        """Refuse greedy decoding, unless it can be marked. Under policy auto, steer for it."""
+        if not temperature and self._plan.needs_randomness:
+            self._plans = [self._marking.plan(key, is_greedy=True) for key in self._keys]
+            if self._marks or not self._length:
+                raise InputError("policy auto needs a length, and one temperature throughout")
+            self.target_p, self.steers = self._plan.target_p, True
 
     def check_rows(self, rows: int) -> None:
         if not self._shared and len(self._keys) != rows:
@@ -133,29 +144,32 @@ class Watermark:
         """Draw the final token at each place, from `law` [n, vocabulary], which need not sum to 1.
 
         For a loop that chooses positions itself; `step` finds more evidence. If the choice depended
-        on the sampled tokens, first multiply the law by `same_choice(...)`. With a `target_p`, pass
-        the `logits` from before temperature and filters too.
+        on the sampled tokens, first multiply the law by `same_choice(...)`. Steering chooses
+        among the likely tokens of the `logits` from before temperature and filters, or else of
+        `law`. So a greedy loop, whose law has one token, must pass them.
         """
         if self.boosts_logits and not self._has_boosted:
             raise InputError(
                 f"{self._keys[0].scheme} marks through the logits, so commit() alone would leave "
                 "no mark; use step(), or pass the logits through boost() first"
             )
-        plausible = None
-        if self.target_p is not None:
-            if logits is None:
-                raise InputError("a watermark with a target p-value needs the logits in commit()")
-            best, options = top_tokens(logits.detach().float().softmax(-1), PLAUSIBLE_TOKENS)
-            plausible = zip(options.cpu().numpy(), best.cpu().double().numpy(), strict=True)
+        if law.ndim != 2 or len(law) != len(where):
+            raise InputError(f"a law has the shape [positions, vocabulary], not {list(law.shape)}")
+        turns = [self._turn(row, _ONE_PLACE, np.array([at]), 1) for row, at in where.tolist()]
+        if not turns:
+            return torch.zeros(0, dtype=torch.long, device=law.device)
+        law = law.detach().float()
+        law = torch.where(law.amin(-1, keepdim=True) < 0, torch.nan, law)
+        own_logits = None
+        if self.steers and logits is not None:
+            own_logits = logits.detach().to(torch.float32, copy=True)
         drawn = []
-        for (row, position), support in zip(where.tolist(), _supports(law), strict=True):
-            mark = self.mark(row)
-            tokens, weights = self._thinned(row, *support)
-            token = int(tokens[mark.race(np.full(len(tokens), position), tokens, weights)])
-            if mark.steering and plausible is not None:
-                here = Plausible(np.array([position]), *(part[None] for part in next(plausible)))
-                [(_, token)] = mark.steering.steer([(position, token)], here, len(tokens) > 1)
-            drawn.append(token)
+        for commits in take_places(turns, law, own_logits):
+            if isinstance(commits, ModelError):
+                raise InputError(_NO_LAW)
+            drawn.append(commits[0][1])
+        if self.steers and logits is None:
+            self._check_for_choice(law)
         return torch.tensor(drawn, dtype=torch.long, device=law.device)
 
     def observe(self, where: Tensor, tokens: Tensor) -> None:
@@ -177,44 +191,52 @@ class Watermark:
     def propose(self, where: Tensor, law: Tensor) -> Tensor:
         """For `every_step`: the paper's candidates, which are committed without a second draw."""
         drawn = [
-            self.marker(row).propose(position, *support)
-            for (row, position), support in zip(where.tolist(), _supports(law), strict=True)
+            self.marker(row).propose(position, tokens := own.nonzero()[0], own[tokens])
+            for (row, position), own in zip(where.tolist(), _on_host(law), strict=True)
         ]
         return torch.tensor(drawn, dtype=torch.long, device=law.device)
 
     def pushed(self, row: int) -> int:
-        """How many commits of a row were replaced to reach `target_p`."""
-        steering = self._marks[row].steering if row in self._marks else None
-        return steering.pushed if steering else 0
+        """How many commits of a row steering has replaced."""
+        return self._marks[row].tally.pushed if row in self._marks else 0
 
     def marker(self, row: int) -> Marker:
         return self.mark(row).marker
 
-    def mark(self, row: int) -> Mark:
+    def mark(self, row: int) -> BaseMark:
         if row not in self._marks:
             if not self._shared and row >= len(self._keys):
                 raise InputError(f"there are {len(self._keys)} keys, and none for row {row}")
-            self._marks[row] = Mark(
-                self._keys[0 if self._shared else row],
-                self._marking,
+            self._marks[row] = start_mark(
+                self._plans[0 if self._shared else row],
                 self._generator(row, "watermark"),
                 length=self._length,
                 prompt=self._prompt(row),
                 end_ids=self._end_ids,
+                is_key_shared=self._shared,
             )
         return self._marks[row]
+
+    @property
+    def _plan(self) -> Plan:
+        return self._plans[0]
+
+    def _check_for_choice(self, law: Tensor) -> None:
+        """Only until a law has offered one, since it waits for the device."""
+        if self._calls_without_choice is not None:
+            self._calls_without_choice += 1
+            if (law > 0).sum() > len(law):
+                self._calls_without_choice = None
+            elif self._calls_without_choice == _MOST_CALLS_WITHOUT_CHOICE:
+                warnings.warn(
+                    "every law so far had one token, which leaves no mark; pass commit() the "
+                    "logits, so that it can steer",
+                    stacklevel=3,
+                )
 
     def _turn(self, row: int, settings: Sampling, positions: Ints, quota: int) -> Turn:
         mark, rng = self.mark(row), self._sampler(row)
         return Turn(settings, positions, quota, self._steps, rng, mark, self._end_ids)
-
-    def _thinned(self, row: int, tokens: Ints, weights: Floats) -> tuple[Ints, Floats]:
-        if len(tokens) <= _MOST_RACED:
-            return tokens, weights
-        cumulative, shift = weights.cumsum(), 1 - self._sampler(row).random()
-        shares = (shift + np.arange(_MOST_RACED)) / _MOST_RACED
-        even = tokens[cumulative.searchsorted(shares * cumulative[-1])]
-        return even, np.full(_MOST_RACED, 1 / _MOST_RACED)
 
     def _sampler(self, row: int) -> Rng:
         if row not in self._samplers:
@@ -228,17 +250,11 @@ class Watermark:
         return self._prompts[row] if self._prompts else ()
 
 
-def _supports(law: Tensor) -> Iterator[tuple[Ints, Floats]]:
-    """Each row's possible tokens and their probabilities."""
+def _on_host(law: Tensor) -> Floats:
     if law.ndim != 2:
         raise InputError(f"a law has the shape [positions, vocabulary], not {list(law.shape)}")
-    law = law.detach().cpu()
-    for row in (law.float() if law.element_size() < 4 else law).numpy():  # NumPy has no bfloat16
-        tokens = np.flatnonzero(row != 0)
-        weights = row[tokens].astype(np.float64)
-        total = weights.sum()
-        if not 0 < total < math.inf or weights.min() < 0:
-            raise InputError(
-                "a law must hold finite probabilities, not logits, and not be all zero"
-            )
-        yield tokens, weights / total
+    weights: Floats = law.detach().cpu().double().numpy()
+    totals = weights.sum(axis=1, keepdims=True)
+    if not ((totals > 0) & (totals < np.inf) & (weights >= 0)).all():
+        raise InputError(_NO_LAW)
+    return weights / totals

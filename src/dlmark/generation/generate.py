@@ -19,7 +19,7 @@ from dlmark.generation.layout import is_chat, lay_out
 from dlmark.generation.outputs import Output, closed_at, output_of, start_sequence
 from dlmark.generation.settings import Prompting
 from dlmark.key import Key
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 from dlmark.models import load_model
 from dlmark.models.base import Messages, Model, Prompt
 

@@ -8,16 +8,17 @@ from dlmark.decoding.settings import Sampling
 from dlmark.detection.detector import detect
 from dlmark.detection.result import Detection
 from dlmark.key import Key
-from dlmark.marking.mark import Mark, Marking
+from dlmark.marking.policy import Marking, Plan
+from dlmark.marking.start import start_mark
 from dlmark.models.base import Model, Prompt
 
 
 @dataclass(frozen=True)
 class Output:
     """`detection` is of the text alone. `exact` says whether the text was drawn from the law of the
-    unwatermarked sampler. With a target p-value, `pushed` counts the commits that steering
+    unwatermarked sampler. Under steering, `pushed` counts the commits that steering
     replaced, `guarded` those that it left alone because they have one right form, and `given_up`
-    is the log probability that the model lost by it."""
+    is the log probability that the model lost by it. `target_met` is None without a target."""
 
     prompt: Prompt
     text: str  # for infilling, the whole text with its gaps filled
@@ -39,7 +40,7 @@ def start_sequence(
     ids: list[int],
     settings: Sampling,
     key: Key | None,
-    marking: Marking,
+    marking: Marking | Plan,
     *,
     seed: int | None = None,
     row: int = 0,
@@ -50,12 +51,13 @@ def start_sequence(
 
     An output that may be cut short reaches its target p-value within `steer_within` tokens.
     """
-    marking.check(key, settings.temperature)
     mark = None
     if key is not None:
+        if isinstance(marking, Marking):
+            key = key.with_tokenizer(model.vocabulary)
+            marking = marking.plan(key, is_greedy=not settings.temperature)
         length = ids.count(model.mask_id) if infill else settings.length
-        mark = Mark(
-            key.with_tokenizer(model.vocabulary),
+        mark = start_mark(
             marking,
             row_generator(seed, row, "watermark", ids),
             length=min(length, steer_within or length),
@@ -92,8 +94,9 @@ def output_of(model: Model, prompt: Prompt, sequence: Sequence, key: Key | None)
     if key is None or mark is None:
         return Output(prompt, text, ids, None, exact=True)
     found = detect(text, key.with_tokenizer(model.vocabulary))
-    if (steering := mark.steering) is None:
+    if not mark.plan.steers:
         return Output(prompt, text, ids, found, mark.exact)
-    is_met = found.p_value <= steering.target_p
-    report = steering.pushed, is_met, steering.guarded, steering.given_up
+    tally, target_p = mark.tally, mark.plan.target_p
+    is_met = None if target_p is None else found.p_value <= target_p
+    report = tally.pushed, is_met, tally.guarded, tally.given_up
     return Output(prompt, text, ids, found, False, *report)

@@ -1,4 +1,4 @@
-"""The watermark for transformers' left-to-right `generate`. Exact unless it steers or boosts."""
+"""The watermark for transformers' left-to-right `generate`. The key's policy holds here too."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
@@ -119,13 +119,17 @@ class WatermarkLogitsProcessor(LogitsProcessor):
         after = later[len(before) :]
         if self._sampling is None:
             is_greedy = not config.do_sample or config.top_k == 1
-            if is_greedy and watermark.target_p is None and not watermark.boosts_logits:
+            try:
+                watermark.check_temperature(0 if is_greedy else 1)
+            except InputError as error:
                 raise InputError(
-                    "an exact watermark needs randomness; pass do_sample=True and a top_k other "
-                    "than 1, or steer with target_p=1e-6, which is not exact"
-                )
+                    f"{error}. To sample, pass do_sample=True and a top_k other than 1"
+                ) from None
         else:
             is_greedy = not self._sampling.temperature
+            watermark.check_temperature(
+                0 if self._sampling.top_k == 1 else self._sampling.temperature
+            )
             after = [*_warpers(self._sampling), *(one for one in after if not _is_warper(one))]
         self.watermark = watermark
         return _Drawer(watermark, before, after, is_greedy)
@@ -175,7 +179,7 @@ class _Drawer:
         if self._is_greedy:
             best = scores.argmax(-1, keepdim=True)
             return watermark.commit(where, torch.zeros_like(scores).scatter_(1, best, 1), logits)
-        if watermark.target_p is not None or watermark.boosts_logits:
+        if watermark.steers or watermark.boosts_logits:
             return watermark.commit(where, scores.float().softmax(-1), logits)
         everywhere = torch.ones((len(scores), 1), dtype=torch.bool)
         # With one position, this order spares the work of ranking it.
@@ -215,6 +219,7 @@ def generate(
     tag: int | None = None,
     seed: int | None = None,
     target_p: float | None = None,
+    policy: str | None = None,
     **arguments: Any,
 ) -> Any:
     """`model.generate(*inputs, **arguments)` with a `WatermarkLogitsProcessor`.
@@ -224,7 +229,12 @@ def generate(
     if arguments.get("cache_implementation") == "paged":
         raise InputError("continuous batching runs no custom processor, so it cannot be marked")
     processor = WatermarkLogitsProcessor(
-        key, tokenizer=arguments.get("tokenizer"), tag=tag, seed=seed, target_p=target_p
+        key,
+        tokenizer=arguments.get("tokenizer"),
+        tag=tag,
+        seed=seed,
+        target_p=target_p,
+        policy=policy,
     )
     unused = processor.watermark
     others = inputs[2] if len(inputs) > 2 else arguments.pop("logits_processor", None)

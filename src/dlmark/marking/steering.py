@@ -1,44 +1,32 @@
-"""Reaching a target p-value when the sampler has too little randomness. This is not exact.
+"""Steering, for any scheme, in plain NumPy. It is not exact. `batch/steer.py` is held to it.
 
 The sampler's own commit stands while the evidence is on course. Otherwise it gives way to the
-plausible position and token that buy the most score for the log probability given up, at one
-price for the whole output, which rises with the shortfall.
+plausible position and token that buy the most score for the log probability given up.
 """
 
-import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import repeat
-from statistics import NormalDist
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dlmark.core.arrays import Floats, Ints
+from dlmark.core.compiled import Record
+from dlmark.marking import pace
+from dlmark.marking.guard import Guard
+from dlmark.marking.policy import Plan
+from dlmark.marking.tuning import (
+    COMES_ANYWAY,
+    COMMITS_AT_ONE_PRICE,
+    LOOK_AHEAD,
+    MOST_SCORE,
+    POSITION_WEIGHT,
+    REPEAT_COST,
+    SWAP_COST,
+)
 from dlmark.schemes.base import NO_CELL, Marker
-
-if TYPE_CHECKING:
-    from dlmark.marking.guard import Guard
-
-PLAUSIBLE_TOKENS = 16
-# Of the probability of a position's best token, before temperature. A sharp model has too few such
-# tokens for a target below 1e-8, which lowers the bar to its fourth root.
-PLAUSIBLE_SHARE, _LEAST_SHARE = 0.01, 1e-5
-
-_MARGIN = 1.5  # nats, for cells that are lost when the text is tokenised again
-_PRICE = 4.0  # log probability for a unit of score, for each unit that a token still has to add
-_MOST_PRICE = 6.0
-_POSITION_WEIGHT = 3.0  # passing over the surest position costs more than its own confidence shows
-_MOST_SCORE = 5.0  # evidence that rests on a few cells is lost with them
-_REPEAT_COST = 0.5  # in score: a loop adds no evidence
-_SWAP_COST = 0.05  # so that nothing is pushed for next to nothing
-_STREAM_FOCUS = 0.27  # the detector pays for every stream, so the leading ones are followed
-_LOOK_AHEAD = 6  # tokens at a masked neighbour
-_COMES_ANYWAY = 0.7  # of a position's mean gain: it is earned even if the position waits
-_LEAST_TOKENS_LEFT = 8
-_EARLY_END_SHARE, _EARLY_END_TOKENS = 0.6, 160  # where to be done, if the output may end early
-_TRIAL_SHARE = 1 / 8  # of the way, a random sampler is left to show what the races give
 
 Commit = tuple[int, int]  # a position and its token
 
@@ -52,115 +40,113 @@ class Plausible:
     probabilities: Floats  # [n, k]
 
 
+def start_pace(
+    record: Record, plan: Plan, streams: int, length: int, ends: Collection[int]
+) -> None:
+    horizon = plan.horizon(length, ends)
+    if plan.has_deadline:
+        assert plan.target_p
+        pace.start_deadline(record, streams, plan.target_p, plan.scheme.tries, length, horizon)
+    else:
+        pace.start_steady(record, *plan.steady_rates(horizon))
+
+
 class Steering:
-    def __init__(
-        self, marker: Marker, guard: "Guard", target_p: float, tries: int, length: int
-    ) -> None:
-        self._marker, self._guard, self._length = marker, guard, length
-        self.target_p = target_p
-        self._share = min(PLAUSIBLE_SHARE, max(target_p**0.25, _LEAST_SHARE))
-        self._z = -NormalDist().inv_cdf(max(target_p / tries * math.exp(-_MARGIN), 1e-300))
-        early = min(_EARLY_END_SHARE * length, _EARLY_END_TOKENS)
-        self._horizon = early if guard.end_ids else length
+    def __init__(self, marker: Marker, guard: Guard, plan: Plan, length: int) -> None:
+        self._marker, self._guard = marker, guard
+        self._columns = marker.scores_by_stream(np.zeros(1, dtype=np.int64)).shape[1]
+        self._pace = np.zeros(1, pace.FIELDS)[0]
+        start_pace(self._pace, plan, self._columns, length, guard.end_ids)
         self._uses: Counter[int] = Counter()  # by cell
-        self._totals = np.zeros(marker.scores_by_stream(np.zeros(1, dtype=np.int64)).shape[1])
-        self._committed = 0
-        self._raced_excess = 0.0  # what the sampler's own commits scored above chance
+        self.share = float(self._pace["share"])
         self.pushed = self.guarded = 0
         self.given_up = 0.0  # log probability
 
     def steer(self, commits: list[Commit], plausible: Plausible, is_random: bool) -> list[Commit]:
         """What to commit in place of the sampler's own commits."""
-        known, steered = self._marker.known, list(commits)
+        known, steered, is_behind = self._marker.known, list(commits), False
         for position, _ in commits:
             known.pop(position, None)
         for index, own in enumerate(commits):
-            if is_random:
-                self._raced_excess += self._excess(*own)
-            if (price := self._price(is_random)) > 0:
-                steered[index] = self._best(own, dict(commits[index + 1 :]), plausible, price)
-            position, token = steered[index]
+            if is_random and not self._pace["is_steady"]:
+                self._pace["raced_excess"] += self._excess(*own)
+            if index % COMMITS_AT_ONE_PRICE == 0:
+                is_behind = pace.set_prices(self._pace, is_random)
+            if is_behind:
+                steered[index] = self._best(steered, index, plausible)
             self.pushed += steered[index] != own
-            self._committed += 1
-            self.count(position, token)
-            known[position] = token
+            self.write(*steered[index], is_due=True)
         return steered
 
-    def count(self, position: int, token: int) -> None:
-        """Add the cells that a token completes to the evidence."""
-        if token not in self._guard.end_ids:
-            cells = self._cells_of(position, token)
-            if len(new := self._unused(cells)):
-                self._totals += self._marker.scores_by_stream(new).sum(axis=0)
-            self._uses.update(cells)
+    def write(self, position: int, token: int, *, is_due: bool) -> None:
+        """Add a token's cells to the evidence, and withdraw those of one that it replaces."""
+        known = self._marker.known
+        if (earlier := known.pop(position, None)) is not None:
+            self._count(position, earlier, -1)
+        self._count(position, token, 1)
+        known[position] = token
+        if is_due and earlier is None:
+            pace.tick(self._pace)
 
-    def _cells_of(self, position: int, token: int) -> set[int]:
-        cells = self._marker.cells(np.array([position]), np.array([token]))
-        return set(cells.ravel().tolist()) - {NO_CELL}
+    def _count(self, position: int, token: int, sign: int) -> None:
+        for cell in () if token in self._guard.end_ids else self._cells_of(position, token):
+            before = self._uses[cell]
+            self._uses[cell] = max(before + sign, 0)
+            if bool(before) != bool(self._uses[cell]):
+                scores = self._marker.scores_by_stream(np.array([cell]))[0]
+                self._pace["lead"][: self._columns] += sign * (scores - 1)
+                self._pace["cells"] += sign
 
-    def _unused(self, cells: set[int]) -> Ints:
-        return np.array([cell for cell in cells if cell not in self._uses], dtype=np.int64)
+    def _cells_of(self, position: int, token: int) -> list[int]:
+        cells = self._marker.steered_cells(np.array([position]), np.array([token]))
+        return [cell for cell in cells.ravel().tolist() if cell != NO_CELL]
 
     def _excess(self, position: int, token: int) -> float:
-        return float((self._marker.scores(self._unused(self._cells_of(position, token))) - 1).sum())
+        new = [cell for cell in self._cells_of(position, token) if not self._uses[cell]]
+        return float((self._marker.scores(np.array(new, dtype=np.int64)) - 1).sum())
 
-    def _price(self, is_random: bool) -> float:
-        done = self._committed
-        if is_random and done < _TRIAL_SHARE * self._horizon:
-            return 0.0
-        rest = self._length - done  # an output may run past the length that it was steered for
-        left = max(
-            self._horizon - done, rest if 0 < rest < _LEAST_TOKENS_LEFT else _LEAST_TOKENS_LEFT
-        )
-        cells = len(self._uses) + left
-        # The quantile of a Gamma law, by Wilson and Hilferty.
-        goal = cells * (1 - 1 / (9 * cells) + self._z / (3 * math.sqrt(cells))) ** 3
-        from_races = max(0, self._raced_excess - math.sqrt(done)) / max(done, 1)
-        # Chance alone adds 1 for each cell, give or take the root of their number.
-        expected = self._totals.max() + left * (1 + from_races) - 0.5 * math.sqrt(left)
-        return min(float(_PRICE * (goal - expected) / left), _MOST_PRICE)
-
-    def _best(
-        self, own: Commit, later: dict[int, int], plausible: Plausible, price: float
-    ) -> Commit:
-        rows, columns = self._options(own, later, plausible).nonzero()
+    def _best(self, commits: list[Commit], index: int, plausible: Plausible) -> Commit:
+        own, probabilities = commits[index], plausible.probabilities
+        is_likely = probabilities >= self.share * probabilities[:, :1]
+        rows, columns = self._options(commits, index, plausible, is_likely).nonzero()
         if not len(rows):
             return own
         own_row = int(plausible.positions.searchsorted(own[0]))
-        log_p = np.log(plausible.probabilities.clip(min=1e-30))
+        log_p = np.log(probabilities.clip(min=1e-30))
         own_log_p = log_p[own_row, plausible.tokens[own_row] == own[1]].max(
-            initial=log_p[own_row, -1]
+            initial=log_p[own_row, 0] + np.log(self.share)
         )
         # The sampler's own commit comes first, and so wins a tie.
         tokens = np.append(own[1], plausible.tokens[rows, columns])
         token_log_p = np.append(own_log_p, log_p[rows, columns])
-        chances = np.append(0, plausible.probabilities[rows, columns])
+        chances = np.append(0, probabilities[rows, columns])
         rows = np.append(own_row, rows)
-        worth = token_log_p + _POSITION_WEIGHT * log_p[rows, 0]
+        worth = token_log_p + POSITION_WEIGHT * log_p[rows, 0]
         # Nothing is rewarded for being likelier than the sampler's draw: that would cool it.
-        costs = np.maximum(worth[0] - worth, 0) + _SWAP_COST
+        costs = np.maximum(worth[0] - worth, 0) + SWAP_COST
         costs[0] = 0
         gains = self._gains(rows, tokens, plausible)
-        gains -= _COMES_ANYWAY * np.bincount(rows, chances * gains)[rows]
-        best = int((price * gains - costs).argmax())
+        gains -= COMES_ANYWAY * np.bincount(rows, chances * gains)[rows]
+        best = int((gains - costs).argmax())
         self.given_up += float(token_log_p[0] - token_log_p[best])
         return int(plausible.positions[rows[best]]), int(tokens[best])
 
     def _options(
-        self, own: Commit, later: dict[int, int], plausible: Plausible
+        self, commits: list[Commit], index: int, plausible: Plausible, is_likely: NDArray[np.bool_]
     ) -> NDArray[np.bool_]:
-        known, probabilities = self._marker.known, plausible.probabilities
-        likely = probabilities >= self._share * probabilities[:, :1]
+        known, (own, _) = self._marker.known, commits[index]
         positions, tokens = plausible.positions.tolist(), plausible.tokens.tolist()
         guesses = {at: row[0] for at, row in zip(positions, tokens, strict=True) if at not in known}
+        # Neighbours that are written in one step know nothing of each other, and often clash.
+        crowded = {at + side for at, _ in commits if at != own for side in (-1, 0, 1)} - {own}
         wanted = {
             at: row[:count]
-            for at, row, count in zip(positions, tokens, likely.sum(axis=1).tolist(), strict=True)
-            if at not in known and at not in later
+            for at, row, count in zip(positions, tokens, is_likely.sum(axis=1), strict=True)
+            if at not in known and at not in crowded
         }
-        allowed = self._guard.options(known, {**guesses, **later, own[0]: own[1]}, wanted)
-        options = np.zeros_like(likely)
-        if own[0] not in allowed:
+        allowed = self._guard.options(known, guesses | dict(commits[index:]), wanted)
+        options = np.zeros_like(is_likely)
+        if own not in allowed:
             self.guarded += 1
             return options
         for row, at in enumerate(positions):
@@ -169,24 +155,26 @@ class Steering:
         return options
 
     def _gains(self, rows: Ints, tokens: Ints, plausible: Plausible) -> Floats:
-        """The score above chance that each outcome adds now, and may add beside a masked place."""
+        """The worth of the score that each outcome adds now, and may add beside a masked place."""
         marker, positions = self._marker, plausible.positions
-        gains: Floats = self._cell_gains(marker.cells(positions[rows], tokens)).sum(axis=0)
+        gains: Floats = self._cell_gains(marker.steered_cells(positions[rows], tokens)).sum(axis=0)
         is_masked = np.array([at not in marker.known for at in positions.tolist()])
-        for side in (-1, 1):
+        chances = plausible.probabilities * (plausible.probabilities >= LOOK_AHEAD)
+        reach = int(np.count_nonzero(chances, axis=1).max())
+        for side in (-1, 1) if reach else ():
             beside = (rows + side).clip(0, len(positions) - 1)
             ahead = ((positions[beside] == positions[rows] + side) & is_masked[beside]).nonzero()[0]
             if len(ahead):
-                pair = tokens[ahead, None], plausible.tokens[beside[ahead], :_LOOK_AHEAD]
-                chances = plausible.probabilities[beside[ahead], :_LOOK_AHEAD]
-                expected = self._cell_gains(marker.adjacent_cells(*pair[::side])) * chances
-                gains[ahead] += expected.sum(axis=1)
+                pair = tokens[ahead, None], plausible.tokens[beside[ahead], :reach]
+                expected = self._cell_gains(marker.adjacent_cells(*pair[::side]))
+                gains[ahead] += (expected * chances[beside[ahead], :reach]).sum(axis=1)
         return gains
 
     def _cell_gains(self, cells: Ints) -> Floats:
-        flat = cells.ravel()
-        weights = np.exp(_STREAM_FOCUS * (self._totals - self._totals.max()))
-        scores = self._marker.scores_by_stream(flat).clip(max=_MOST_SCORE) @ weights / weights.sum()
+        marker, flat = self._marker, cells.ravel()
         uses = np.fromiter(map(self._uses.get, flat.tolist(), repeat(0)), np.int64, len(flat))
-        gains = (scores - 1) * self._marker.echo**uses - _REPEAT_COST * (uses > 0)
-        return np.where(flat == NO_CELL, 0, gains).reshape(cells.shape)
+        excess = marker.scores_by_stream(flat).clip(max=MOST_SCORE) - 1
+        gains = excess * (marker.echo**uses)[:, None]
+        gains -= REPEAT_COST * (uses > 0)[:, None] * marker.loop_costs(flat)
+        worth = gains @ self._pace["prices"][: self._columns]
+        return np.where(flat == NO_CELL, 0, worth).reshape(cells.shape)

@@ -49,6 +49,10 @@ class Method(Enum):
     BIAS = auto()  # `Marker.bias` is added to the logits
     PROPOSE = auto()  # `Marker.propose` draws the candidates
 
+    @property
+    def biases(self) -> bool:
+        return self is Method.BIAS
+
 
 @dataclass(frozen=True)
 class StepView:

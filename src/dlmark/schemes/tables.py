@@ -183,11 +183,11 @@ class TableMarker(Marker):
         super().__init__()
         streams = scheme.settings.streams
         first = 0 if tag is None else (tag + 1) * streams
-        self._noise, self._tables = scheme.noise, range(first, first + streams)
-        self._table = first + int(rng.integers(streams))
+        self._noise, self.tables = scheme.noise, range(first, first + streams)
+        self.table = first + int(rng.integers(streams))
 
     def uniforms(self, cells: Ints) -> Floats:
-        return self._noise.at(cells, self._table)
+        return self._noise.at(cells, self.table)
 
     def scores_by_stream(self, cells: Ints) -> Floats:
-        return cell_scores(self._noise.grid(cells, self._tables))
+        return cell_scores(self._noise.grid(cells, self.tables))

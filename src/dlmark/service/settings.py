@@ -15,13 +15,16 @@ _USUAL_PORTS = {"http": "80", "https": "443"}
 class Serving(Settings):
     """How `serve --model` writes. No request can change these."""
 
-    policy: str = setting(
-        "steer",
-        "steer pushes tokens where the exact mark falls short; exact never does, and refuses "
-        "requests for less randomness than the defaults have",
+    policy: str | None = setting(
+        None,
+        "else the key's; exact never steers, and refuses requests for less randomness than the "
+        "defaults have",
         choices=("steer", "exact"),
     )
-    target_p: float = setting(1e-6, "the p-value that steering aims at", "P", above=0, below=1)
+    strength: float | None = setting(None, "of the steady mark, in place of the key's", above=0)
+    target_p: float | None = setting(
+        None, "the p-value to reach; for an older key, 1e-6", "P", above=0, below=1
+    )
     guard: bool = setting(True, "keep steering away from code, numbers, names and JSON")
     batch_size: int = setting(16, "outputs that share a step", least=1, most=4096)
     queue_size: int = setting(64, "outputs that may wait for a place", least=0, most=2**16)

@@ -14,7 +14,7 @@ from dlmark.bench.stepping import STEERED, TimedBatch, marking_cost, random_prom
 from dlmark.bench.timing import CPU, WALL, duration
 from dlmark.generation.generate import generate
 from dlmark.key import Key
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 from dlmark.models import load_model
 from dlmark.models.base import Model
 

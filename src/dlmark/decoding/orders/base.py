@@ -7,7 +7,8 @@ committed next. It never draws one itself, so a mark can race them all (rule 3).
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from dlmark.decoding.laws import Laws
-    from dlmark.decoding.settings import Sampling
 
 # Commits one of the outcomes (flat indices into a shortlist) with these chances, and returns its
 # place among them. One chance more than there are outcomes stands for committing nothing.
@@ -34,12 +34,41 @@ class Shortlist:
     confidence: Floats
 
 
+class OrderSettings(Protocol):
+    @property
+    def schedule(self) -> str: ...
+    @property
+    def alg_temp(self) -> float: ...
+    @property
+    def threshold(self) -> float: ...
+
+
+class Rule(NamedTuple):
+    """All that the compiled step needs to know of an order. `commit` is its twin."""
+
+    by_token: bool
+    bar: float  # candidates at or above this confidence are committed even past the quota
+    noise: float  # on the choice of positions
+
+
 class Order(ABC):
     reads: ClassVar[tuple[str, ...]] = ()  # of the settings that only some orders have a use for
     paces_itself: ClassVar[bool] = False  # it may commit more than its quota
 
-    def __init__(self, settings: "Sampling") -> None:
+    def __init__(self, settings: OrderSettings) -> None:
         self.settings = settings
+
+    @property
+    def bar(self) -> float:
+        return np.inf
+
+    @property
+    def noise(self) -> float:
+        return self.settings.alg_temp
+
+    @cached_property
+    def rule(self) -> Rule:
+        return Rule(isinstance(self, ByToken), self.bar, self.noise)
 
     def quota(self, block: BlockState, rng: Rng) -> int:
         """How many positions the next step commits."""
@@ -63,16 +92,11 @@ class ByToken(Order):
 
     reads: ClassVar[tuple[str, ...]] = ("alg_temp", "end_last")
 
-    @property
-    def bar(self) -> float:
-        """Candidates at or above this confidence are committed even past the quota."""
-        return np.inf
-
     def commit(self, shortlist: Shortlist, quota: int, rng: Rng, pick: Pick) -> None:
         count, size = shortlist.tokens.shape
         confidence = shortlist.confidence
-        if self.settings.alg_temp:  # Dream's noise on the choice, which is held fixed
-            confidence = confidence + self.settings.alg_temp * rng.gumbel(size=(count, 1))
+        if self.noise:  # Dream's noise on the choice, which is held fixed
+            confidence = confidence + self.noise * rng.gumbel(size=(count, 1))
         ranked = (-confidence).ravel().argsort(kind="stable")  # a tie goes to the left
         rows, is_sure = ranked // size, confidence.ravel()[ranked] >= self.bar
         if size == 1:  # the candidates are drawn already
@@ -113,9 +137,9 @@ class ByLaw(Order):
 
     def position_chances(self, confidence: Floats) -> Floats:
         """The chance of each open position to come next."""
-        if not self.settings.alg_temp:
+        if not self.noise:
             return np.where(np.arange(len(confidence)) == confidence.argmax(), 1.0, 0.0)
-        odds: Floats = np.exp((confidence - confidence.max()) / self.settings.alg_temp)
+        odds: Floats = np.exp((confidence - confidence.max()) / self.noise)
         odds /= odds.sum()
         return odds
 

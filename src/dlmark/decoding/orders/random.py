@@ -2,9 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from dlmark.core.arrays import Floats
 from dlmark.decoding.orders.base import ByLaw
 
 if TYPE_CHECKING:
@@ -19,5 +16,6 @@ class Random(ByLaw):
     def confidence(self, laws: "Laws", tokens: "Tensor", weights: "Tensor") -> "Tensor":
         return weights.new_zeros(weights.shape)
 
-    def position_chances(self, confidence: Floats) -> Floats:
-        return np.full(len(confidence), 1 / len(confidence))
+    @property
+    def noise(self) -> float:
+        return 1.0

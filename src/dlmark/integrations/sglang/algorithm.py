@@ -44,7 +44,9 @@ class Dlmark(DllmAlgorithm):  # type: ignore[misc]
         self._groups = get_parallel().attn_tp_group, get_parallel().attn_cp_group
         self._leads = not any(group.rank_in_group for group in self._groups)
         Dlmark._running = self
-        _log.info("dlmark marks with key %s, policy %s", policy.key.id, policy.settings.policy)
+        _log.info("dlmark marks with key %s, policy %s", policy.key.id, policy.marking.name)
+        if policy.marking.warning:
+            _log.warning("%s", policy.marking.warning)
 
     @classmethod
     def configure_server_args(cls, server_args: Any) -> None:

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from dlmark.core.arrays import Ints
 from dlmark.core.randomness import row_generator
-from dlmark.decoding.serving import STEER_WITHIN, secret_seed
 from dlmark.decoding.settings import MOST_TOKENS
-from dlmark.decoding.step import Turn, take_turns
+from dlmark.decoding.step import take_turns
+from dlmark.decoding.turn import Turn
 from dlmark.errors import ModelError
 from dlmark.integrations.sglang.policy import Policy
-from dlmark.marking.mark import Mark
+from dlmark.marking.policy import STEER_WITHIN
+from dlmark.marking.start import start_mark
 
 
 class Status(IntEnum):
@@ -30,25 +31,25 @@ class _Output:
 
     def __init__(self, policy: Policy, request: Any) -> None:
         asked, prompt = request.sampling_params, list(request.origin_input_ids)
-        seed = secret_seed(policy.key, asked.sampling_seed)
+        seed = policy.marking.seed(asked.sampling_seed)
         length = MOST_TOKENS if asked.max_new_tokens is None else asked.max_new_tokens
         self._settings, self._rng = (
             policy.sampling(request),
             row_generator(seed, 0, "sampler", prompt),
         )
-        self.mark = Mark(
-            policy.key,
-            policy.marking(request),
+        self.mark = start_mark(
+            policy.plan(request),
             row_generator(seed, 0, "watermark", prompt),
             length=min(length, STEER_WITHIN),
             prompt=prompt,
             end_ids=_end_ids(request),
         )
         self._end, self._steps = len(prompt) + length, 0
+        self.last_masks: int | None = None  # they fall from step to step, until the next block
 
     def turn(self, masks: Ints) -> Turn:
-        number, self._steps = self._steps, self._steps + 1
-        if self.mark.steering:
+        number, self._steps, self.last_masks = self._steps, self._steps + 1, len(masks)
+        if self.mark.plan.steers:
             # SGLang fills the last block and cuts it to length, so no evidence may rest past that.
             if masks[0] >= self._end:
                 return Turn(self._settings, masks, len(masks), number, self._rng, None)
@@ -81,14 +82,15 @@ class Blocks:
                 status[row] = Status.FAILED
                 continue
             output, masks = self._output(requests[row]), starts[row] + is_open[row].nonzero()[0]
-            known = output.mark.marker.known
+            token_at = output.mark.token_at
             # A retracted request has lost its unfinished block, on which clocks have been spent.
-            if lost := [at for at in masks.tolist() if at in known]:
-                ids[row, lost - starts[row]] = [known[at] for at in lost]
+            was_stepped = output.last_masks is not None and len(masks) >= output.last_masks
+            if was_stepped and (lost := [at for at in masks.tolist() if token_at(at) is not None]):
+                ids[row, lost - starts[row]] = list(map(token_at, lost))
             else:
                 turns[row] = output.turn(masks)
 
-        rows = _alike_together(turns)
+        rows = list(turns)
         if rows:
             places = [row * ids.shape[1] + turns[row].positions - starts[row] for row in rows]
             outcomes = take_turns([turns[row] for row in rows], self._at(logits, places))
@@ -113,13 +115,6 @@ class Blocks:
         wanted[:, self._mask_id : self._mask_id + 1] = -torch.inf
         wanted[:, self._policy.vocabulary_size :] = -torch.inf  # padding, which is no text
         return wanted
-
-
-def _alike_together(turns: dict[int, Turn]) -> list[int]:
-    kinds: dict[object, list[int]] = {}
-    for row, turn in turns.items():
-        kinds.setdefault(turn.kind, []).append(row)
-    return [row for rows in kinds.values() for row in rows]
 
 
 def _end_ids(request: Any) -> set[int]:

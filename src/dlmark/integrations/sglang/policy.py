@@ -3,29 +3,37 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from dlmark import keyring
 from dlmark.core.settings import Settings, declared, given, refuse_unknown, setting
-from dlmark.decoding.serving import steered
+from dlmark.decoding import serving
 from dlmark.decoding.settings import Sampling
 from dlmark.errors import InputError
 from dlmark.key import Key
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import POLICIES, Marking, Plan
 
 TAG_PARAMETER, KEY_VARIABLE = "dlmark_tag", "DLMARK_KEY"
 # SGLang's warm-up and health checks are greedy, and ask for at most this many tokens.
 _PROBE_TOKENS = 8
+# What an exact mark asks of a request. SDAR's own defaults are 0.6, 20 and 0.95.
+_LEAST_RANDOM = Sampling(temperature=0.5, top_k=20, top_p=0.8, remasking="threshold")
 _IGNORED = ("min_p", "logit_bias", "json_schema", "regex", "ebnf", "structural_tag")
 
 
 @dataclass(frozen=True)
 class PlugInSettings(Settings):
-    key: str | None = setting(None, f"the key file, from this file's folder; else {KEY_VARIABLE}")
-    policy: str = setting("auto", "which requests are steered", choices=("auto", "steer", "exact"))
-    target_p: float = setting(1e-6, "the p-value that steering aims at", above=0, below=1)
+    key: str | None = setting(
+        None, f"the key file or folder, from this file's folder; else {KEY_VARIABLE}"
+    )
+    policy: str | None = setting(None, "else the key's; for an older key, auto", choices=POLICIES)
+    strength: float | None = setting(None, "of the steady mark, in place of the key's", above=0)
+    target_p: float | None = setting(
+        None, "the p-value to reach; for an older key, 1e-6", above=0, below=1
+    )
     guard: bool = setting(True, "keep steering away from code, numbers, names and JSON")
     tag: int | None = setting(None, "for every request that names none")
     request_tags: str = setting(
@@ -53,12 +61,20 @@ class Policy:
     """
 
     def __init__(self, settings: PlugInSettings, folder: Path, tokenizer: Any) -> None:
-        self.settings, self.key = settings, _key(settings, folder).with_tokenizer(tokenizer)
-        Marking(tag=settings.tag).scheme_of(self.key)
+        keys = _keys(settings, folder)
+        self.settings, self.key = settings, keyring.marking_key(keys, tokenizer)
         if settings.request_tags != "refuse" and not self.key.engine.tags:
             raise InputError("request_tags needs a key with tags; make one with keygen --tags N")
-        if settings.policy == "exact" and not self.key.engine.exact:
-            raise InputError(f"policy is exact, which a {self.key.scheme} key never is")
+        marking = given(Marking, vars(settings))
+        if settings.policy == "exact":  # a file may keep its target while the policy is tried
+            marking.pop("target_p", None)
+        self.marking = serving.Policy(
+            self.key,
+            Marking(**marking),
+            replace(_LEAST_RANDOM, threshold=settings.threshold),
+            fallback="auto",
+            keys=len(keys),
+        )
 
     def refusal(self, request: Any) -> str | None:
         """Why this request cannot be served as it asks, if it cannot."""
@@ -68,7 +84,7 @@ class Policy:
             return f"{asked[0]} would have no effect on a diffusion model; leave it out"
         try:
             self.sampling(request)
-            self.marking(request).scheme_of(self.key)
+            self.plan(request)
         except InputError as error:
             return str(error)
         return None
@@ -80,17 +96,10 @@ class Policy:
         keeps_all = asked.top_k >= self.vocabulary_size
         return _sampling(asked.temperature, 0 if keeps_all else asked.top_k, asked.top_p, threshold)
 
-    def marking(self, request: Any) -> Marking:
-        settings, tag, is_greedy = self.settings, self._tag(request), _is_greedy(request)
-        if settings.policy == "exact":
-            if is_greedy and not _is_probe(request):
-                raise InputError(
-                    "temperature must be above 0, and top_k above 1, on this server, whose mark "
-                    "needs the randomness"
-                )
-        elif self.key.engine.exact and (is_greedy or settings.policy == "steer"):
-            return steered(tag, settings.target_p, settings.guard)
-        return Marking(tag=tag)
+    def plan(self, request: Any) -> Plan:
+        is_excused = _is_probe(request) and self.marking.name == "exact"
+        sampling = self.marking.least if is_excused else self.sampling(request)
+        return self.marking.plan(sampling, self._tag(request))
 
     @property
     def vocabulary_size(self) -> int:
@@ -109,15 +118,16 @@ class Policy:
         return self.settings.tag if tag is None else tag
 
 
-def _key(settings: PlugInSettings, folder: Path) -> Key:
+def _keys(settings: PlugInSettings, folder: Path) -> list[Key]:
     if settings.key is not None:
-        return Key.load(folder / os.path.expanduser(settings.key))  # noqa: PTH111 (Path's raises)
+        path = folder / os.path.expanduser(settings.key)  # noqa: PTH111 (Path's raises)
+        return list(keyring.read_keys(path).values())
     if not (content := os.environ.get(KEY_VARIABLE)):
         raise InputError(
             "name a key file as `key:` in the YAML file of --dllm-algorithm-config, or put the "
             f"key's JSON in {KEY_VARIABLE}"
         )
-    return Key.from_json(content, source=KEY_VARIABLE)
+    return [Key.from_json(content, source=KEY_VARIABLE)]
 
 
 @lru_cache(maxsize=256)  # one object for requests that sample alike, so that a step groups them

@@ -32,7 +32,7 @@ class LayeredSettings(Settings):
     )
     strength: float = setting(1.0, "of the steady mark; see calibrate", above=0, most=MOST_STRENGTH)
     tags: int = setting(0, "allow the tags 0 to N-1", least=0, most=MOST_TAGS)
-    width: int = setting(5, "tokens in a cell's context", least=3, most=MOST_WIDTH)
+    width: int = setting(6, "tokens in a cell's context", least=3, most=MOST_WIDTH)
 
 
 class Layered(Scheme):

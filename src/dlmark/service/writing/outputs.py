@@ -137,7 +137,7 @@ class _Output(Job):
         self._metrics.output_seconds.observe(time.monotonic() - self.arrived)
         text, mark = self._text, self.sequence.mark
         assert mark
-        pushed = mark.steering.pushed if mark.steering else 0
-        is_exact = not pushed if mark.steering else mark.exact
+        pushed = mark.tally.pushed
+        is_exact = not pushed if mark.plan.has_deadline else mark.exact
         has_stopped = text.stopped or self.sequence.ended
         return Ending("stop" if has_stopped else "length", text.text, text.tokens, is_exact, pushed)

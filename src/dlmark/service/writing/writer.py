@@ -1,18 +1,19 @@
 """From a brief to jobs for the engine."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from dlmark.decoding.sequence import Sequence
-from dlmark.decoding.serving import STEER_WITHIN
 from dlmark.decoding.settings import Sampling
 from dlmark.errors import InputError, ModelError
 from dlmark.generation.answer_log import AnswerLog
 from dlmark.generation.outputs import closings_of, start_sequence
 from dlmark.key import Key
+from dlmark.marking.policy import STEER_WITHIN
 from dlmark.models.base import Model
 from dlmark.service.config import Config
 from dlmark.service.metrics import Metrics
@@ -65,7 +66,10 @@ class Writer:
 
     def policy_for(self, keys: list[Key]) -> Policy:
         marking_key = keys[0].with_tokenizer(self.model.vocabulary)
-        return Policy([marking_key, *keys[1:]], self.serving, self._defaults)
+        policy = Policy([marking_key, *keys[1:]], self.serving, self._defaults)
+        if policy.warning:
+            logging.getLogger(__name__).warning("%s", policy.warning)
+        return policy
 
     async def start(self, brief: Brief) -> Writing:
         """The caller must `abandon` it in the end."""
@@ -86,9 +90,9 @@ class Writer:
         return writing
 
     def _prepare(self, brief: Brief, writing: Writing, policy: Policy) -> None:
-        marking = policy.marking(brief.tag)
         for number, given in enumerate(brief.prompts, 1):
             prompt, sampling = self._plan(given, number, brief, policy)
+            marking = policy.plan(sampling, brief.tag)
             # A family refuses those of these that it has no use for.
             self.model.settings(**{name: getattr(sampling, name) for name in _PLAN})
             writing.prompt_tokens += len(prompt.ids)
@@ -124,7 +128,7 @@ class Writer:
     def _probe(self) -> Sequence:
         sampling, policy = replace(self._defaults, length=2, steps=None), self.policy
         ids = self.model.prompt_ids("Hello")
-        return start_sequence(self.model, ids, sampling, policy.key, policy.marking(None))
+        return start_sequence(self.model, ids, sampling, policy.key, policy.plan(self._defaults))
 
 
 def _refusal(message: str, brief: Brief) -> Refusal:

@@ -1,0 +1,63 @@
+"""How we call Numba. Only marking imports this, so detection installs without it."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+Record = Any  # a row of a structured array, whose fields compiled code reads as attributes
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+# All that compiled code may call or read a constant of.
+_SOURCES = (
+    "marking/batch/*.py",
+    "marking/guard/*.py",
+    "marking/pace.py",
+    "marking/tuning.py",
+    "core/compiled.py",
+    "core/labels.py",
+    "core/siphash.py",
+    "schemes/layered/cells.py",
+)
+_FILES = sorted(path for some in _SOURCES for path in Path(__file__).parent.parent.glob(some))
+_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()[:8]
+
+
+def compiled(function: F, **options: Any) -> F:
+    """For one that Python calls. It is kept on disk."""
+    # Numba watches only a function's own file, but keeps its cache under the function's name.
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return cast(F, numba.njit(cache=True, **_OPTIONS, **options)(function))
+    except RuntimeError:  # there is no folder that it may write to
+        return cast(F, numba.njit(**_OPTIONS, **options)(function))
+
+
+def lean(function: F) -> F:
+    """For one that makes no array. Counting references to arrays would take most of its time."""
+    return compiled(function, _nrt=False)
+
+
+def part(function: F, **options: Any) -> F:
+    """For one that only compiled code calls."""
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(**_OPTIONS, **unwrapped, **options)(function)
+    template = dispatcher.get_call_template
+    # Numba would compile it once more for each constant that it is called with.
+    dispatcher.get_call_template = lambda given, named: template(
+        tuple(map(numba.types.unliteral, given)), named
+    )
+    return cast(F, dispatcher)
+
+
+def inner(function: F, **options: Any) -> F:
+    """A lean part."""
+    return part(function, _nrt=False, **options)
+
+
+def vectorised(function: F) -> F:
+    """An inner part whose sums may be taken in any order."""
+    return inner(function, fastmath={"reassoc"})

@@ -1,0 +1,34 @@
+"""One output's part in a step."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from dlmark.core.arrays import Ints, Rng
+from dlmark.decoding.settings import Sampling
+from dlmark.errors import ModelError
+from dlmark.marking.base import BaseMark
+from dlmark.marking.steering import Commit
+
+Outcome = list[Commit] | ModelError
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    settings: Sampling
+    positions: Ints  # the masks to choose from, ascending
+    quota: int
+    number: int  # of the step, over the whole run
+    rng: Rng
+    mark: BaseMark | None
+    end_ids: Collection[int] = ()
+
+
+def rows_of(turns: Sequence[Turn]) -> Iterator[slice]:
+    """Where each turn's masks lie among those of all."""
+    edges = list(accumulate((len(turn.positions) for turn in turns), initial=0))
+    return map(slice, edges, edges[1:])
+
+
+def no_law() -> ModelError:
+    return ModelError("the model's logits hold NaN or infinity, or rule out every token")

@@ -1,0 +1,54 @@
+"""What every loop may ask of one output's mark."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from dlmark.marking.policy import Plan
+from dlmark.schemes.base import Marker
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    pushed: int = 0  # commits that steering replaced
+    guarded: int = 0  # and that it left alone, because they have one right form
+    given_up: float = 0.0  # log probability
+
+
+class BaseMark(ABC):
+    """`start_mark` makes one. Positions may start anywhere."""
+
+    plan: Plan
+    share = 1.0  # of the probability of a position's best token, that steering asks of another
+
+    @property
+    def exact(self) -> bool:
+        return self.plan.exact
+
+    @property
+    @abstractmethod
+    def marker(self) -> Marker: ...
+
+    @property
+    @abstractmethod
+    def tally(self) -> Tally: ...
+
+    @abstractmethod
+    def begin_at(self, position: int) -> None:
+        """The first position that is ever named is taken for the start of the output."""
+
+    @abstractmethod
+    def token_at(self, position: int) -> int | None: ...
+
+    @abstractmethod
+    def _write(self, position: int, token: int, is_due: bool) -> None: ...
+
+    def observe(self, position: int, token: int) -> None:
+        """Note a token that was not drawn here. One that it replaces loses its evidence."""
+        self._write(position, token, False)
+
+    def settle(self, first: int, tokens: Iterable[int]) -> None:
+        """The final tokens of a block, whatever stood there before."""
+        for position, token in enumerate(map(int, tokens), first):
+            if self.token_at(position) != token:
+                self._write(position, token, True)

@@ -1,0 +1,1 @@
+"""The fast path: a slot for each output, and a compiled step over all of them."""

@@ -1,0 +1,91 @@
+"""The records that the kernel works on. A slot has a fixed size, however long its output."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dlmark.core.arrays import Ints, Words
+from dlmark.marking import pace
+from dlmark.marking.guard import STATE_WORDS
+from dlmark.schemes.layered.cells import LAYERS, MOST_WIDTH
+
+CLOCK_BITS, USED_BITS, CANVAS_SIZE, MOST_ENDS = 16, 14, 2**13, 32
+UNKNOWN, FAILED = -1, -2
+NOWHERE = 2**60
+
+# What is known around one mask. Its own token goes in the middle.
+MIDDLE = MOST_WIDTH
+CONTEXT = np.dtype(
+    [
+        ("labels", "u8", 2 * MIDDLE + 1),
+        ("weights", "i8", 2 * MIDDLE + 1),
+        ("cells", "i8", MOST_WIDTH + 4),  # those that the last token tried would complete
+        ("left", "i8"),
+        ("right", "i8"),
+        ("is_read", "i8"),
+    ]
+)
+
+SLOT = np.dtype(
+    [
+        *pace.FIELDS,
+        ("steers", "i8"),
+        ("subkeys", "u8", (len(LAYERS), 2)),
+        ("multipliers", "u8", MOST_WIDTH),
+        ("shift", "u8"),
+        ("width", "i8"),  # of the seal; 0 under `pair`, whose scores come from a table
+        ("stream", "i8"),
+        ("tag", "i8"),  # -1 for none
+        ("keyed_share", "f8"),
+        ("ends", "i8", MOST_ENDS),
+        ("end_count", "i8"),
+        ("end", "i8"),  # the first position with an end token
+        ("unread", "i8"),  # the first position that the guard has not settled
+        ("has_settled", "i8"),
+        ("pushed", "i8"),
+        ("guarded", "i8"),
+        ("given_up", "f8"),
+        ("context", CONTEXT),  # room for a single write
+        ("guard", "i8", STATE_WORDS),
+        ("canvas", "i8", CANVAS_SIZE),  # a ring of the latest positions, each with its token
+        ("used", "u4", 2**USED_BITS),  # the latest cells, each as a fingerprint with a count
+        ("spent", "f4", 2**CLOCK_BITS),  # the most that any clock with this hash has run
+    ],
+    align=True,
+)
+
+# One output's part in a step. Its masks are `count` rows of the shortlists, from `first`.
+TURN = np.dtype(
+    [
+        ("slot", "i8"),  # -1 if it is unmarked
+        ("first", "i8"),
+        ("count", "i8"),
+        ("quota", "i8"),
+        ("seed", "u8"),  # of the unkeyed randomness; the kernel advances it
+        ("is_random", "i8"),
+        ("by_token", "i8"),  # the next three are its order's `rule`
+        ("bar", "f8"),
+        ("noise", "f8"),
+    ]
+)
+
+
+class Tables(NamedTuple):
+    """What the slots of one kernel call share."""
+
+    labels: Words  # by token, and the last for any later one; if empty, a label is the id + 1
+    weights: Ints
+    scores: NDArray[np.float32]  # [cells, streams], for `pair`
+
+
+class Shortlists(NamedTuple):
+    """[masks, k] each, but for the positions."""
+
+    positions: Ints
+    tokens: Ints
+    weights: NDArray[np.float32]  # in the law
+    confidence: NDArray[np.float32]
+    are_draws: bool  # the tokens were drawn from the law, and so have equal chances
+    plausible: Ints  # for steering, best first
+    probabilities: NDArray[np.float32]
