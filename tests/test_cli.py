@@ -131,7 +131,7 @@ def test_generate_refuses_in_one_line(run, new_key, arguments, cause):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"version": 2}, "newer"), ({"secret": "00" * 32}, "damaged")]
+    ("change", "cause"), [({"version": 3}, "newer"), ({"secret": "00" * 32}, "damaged")]
 )
 def test_a_bad_key_file_is_refused_in_one_line(run, key_file, change, cause):
     path = Path(key_file)

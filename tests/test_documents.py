@@ -421,7 +421,11 @@ def test_all_that_a_reader_of_a_pdf_sees_is_read_or_named():
     writer.add_attachment("more.txt", b"more")
     [found] = read(saved(writer.write), "a.pdf")
     assert found.text.split() == ["page", "filled", "note"]
-    assert found.unread == ("page 2 (no text, as in a scan; run OCR)", "1 picture", "1 embedded file")
+    assert found.unread == (
+        "page 2 (no text, as in a scan; run OCR)",
+        "1 picture",
+        "1 embedded file",
+    )
 
 
 def test_all_that_a_reader_of_an_email_sees_is_read_or_named():

@@ -23,7 +23,7 @@ def test_the_keywords_and_the_reference_are_up_to_date():
 
 
 def test_every_setting_is_a_flag_with_its_help(run):
-    shown = "".join(run("generate", "--help")[1].split())
+    shown = "".join(run("generate", "--help-all")[1].split())
     for settings in (Sampling, Marking, Prompting, Loading):
         for setting in declared(settings):
             assert setting.flag in shown

@@ -3,7 +3,7 @@
 import gc
 import sys
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import EntryPoint
 from itertools import count
 from types import SimpleNamespace as Bag
@@ -18,7 +18,7 @@ from tokenizers import Tokenizer, models
 
 from dlmark import DlmarkError, detect
 from dlmark.integrations.sglang import blocks
-from dlmark.marking.mark import Mark
+from dlmark.marking.start import start_mark
 
 ALGORITHM = "dlmark.integrations.sglang.algorithm"
 END, MASK, SIZE, WIDTH = 1, 2, 1000, 1024  # of the word model, and of its padded logits
@@ -217,7 +217,11 @@ def test_sampling_is_exact_across_blocks_and_retractions(sglang, monkeypatch, bl
         return logits[torch.arange(len(ids))[:, None], positions - 3].flatten(0, 1)
 
     keys = iter(make_keys(rows := 800, "pair", buckets=2))
-    monkeypatch.setattr(blocks, "Mark", lambda _, *rest, **more: Mark(next(keys), *rest, **more))
+
+    def under_the_next_key(plan, *rest, **more):
+        return start_mark(replace(plan, scheme=next(keys).engine), *rest, **more)
+
+    monkeypatch.setattr(blocks, "start_mark", under_the_next_key)
     tokenizer = Tokenizer(models.WordLevel({"a": 0, "b": 1, "c": 2, "?": 3}, "?"))
     algorithm = sglang.start(
         "threshold: 0.6", make_key("pair", tokenizer), tokenizer, None, block, 3

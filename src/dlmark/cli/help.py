@@ -34,5 +34,9 @@ def add_short_help(parser: argparse.ArgumentParser, command: str) -> None:
 
     for action in rare:
         action.help = argparse.SUPPRESS
+    # Python 3.11 cannot wrap a usage line that has a hidden option in an exclusive group.
+    places = [one.metavar or one.dest.upper() for one in helps if not one.option_strings]
+    if rare and parser.usage is None:
+        parser.usage = " ".join(["%(prog)s [options]", *map(str, places)])
     text = f"show {len(rare)} more options" if rare else argparse.SUPPRESS
     parser.add_argument("--help-all", action=ShowAll, nargs=0, help=text)

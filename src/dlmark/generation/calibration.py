@@ -126,7 +126,7 @@ def _steered(model: Model, key: Key, sampling: dict[str, Any], target: float) ->
 
 
 def _need(model: Model, variant: Variant, outputs: Sequence[Output], fpr: float) -> Need:
-    needs = [_tokens_needed(model, output, variant.key, fpr) for output in outputs]
+    needs = [tokens_needed(model, output.token_ids, variant.key, fpr) for output in outputs]
     typical, most = (
         None if math.isinf(need) else math.ceil(need)
         for need in (statistics.median(needs), max(needs))
@@ -144,10 +144,10 @@ def _rise(judge: Model, marked: Sequence[Output], plain: Sequence[Output]) -> fl
     return statistics.mean(rises) if rises else None
 
 
-def _tokens_needed(model: Model, output: Output, key: Key, fpr: float) -> float:
+def tokens_needed(model: Model, token_ids: Sequence[int], key: Key, fpr: float) -> float:
     """The length from which on the output is found."""
-    lengths = range(len(output.token_ids), 0, -_STRIDE)
-    results = detect([model.decode(output.token_ids[:length]) for length in lengths], key, fpr=fpr)
+    lengths = range(len(token_ids), 0, -_STRIDE)
+    results = detect([model.decode(token_ids[:length]) for length in lengths], key, fpr=fpr)
     if not results or results[0].p_value == 1:
         return math.inf
     if not results[0].watermarked:  # evidence grows in line with length, less the cost of the tries

@@ -18,6 +18,7 @@ FIELDS = [
     ("prices", "f8", MOST_COLUMNS),
     ("rates", "f8", len(LAYERS)),
     ("share", "f8"),  # of the probability of a position's best token, that another must have
+    ("repeat_cost", "f8"),  # in score, since a loop adds no evidence
     ("z", "f8"),
     ("horizon", "f8"),
     ("raced_excess", "f8"),  # what the sampler's own commits scored above chance
@@ -29,7 +30,9 @@ FIELDS = [
 ]
 
 # A sharp model has too few tokens at 1% for a strong mark, which lowers the bar.
-_SHARE, _LEAST_SHARE = 0.01, 1e-5
+_SHARE, _STEADY_SHARE, _LEAST_SHARE = 0.01, 0.003, 1e-5
+# A steady mark needs less, because its prices rise during a loop.
+_REPEAT_COST, _STEADY_REPEAT_COST = 0.5, 0.15
 _MOST_PRICE = 6.0
 
 _DEBT_FOR_A_PRICE = 5.0
@@ -47,7 +50,8 @@ _TRIAL_SHARE = 1 / 8  # of the way, a random sampler is left to show what the ra
 def start_steady(pace: Record, rates: tuple[float, ...], strength: float) -> None:
     pace["is_steady"], pace["columns"], pace["rates"] = True, len(rates), rates
     pace["lead"][: len(rates)] = [-_FIRST_DEBT * min(strength, 1) * (rate > 0) for rate in rates]
-    pace["share"] = max(_SHARE ** max(strength, 1), _LEAST_SHARE)
+    pace["share"] = max(_STEADY_SHARE ** max(strength, 1), _LEAST_SHARE)
+    pace["repeat_cost"] = _STEADY_REPEAT_COST
 
 
 def start_deadline(
@@ -56,6 +60,7 @@ def start_deadline(
     pace["columns"], pace["length"], pace["horizon"] = streams, length, horizon
     pace["z"] = -NormalDist().inv_cdf(max(target_p / tries * math.exp(-_MARGIN), 1e-300))
     pace["share"] = min(_SHARE, max(target_p**0.25, _LEAST_SHARE))
+    pace["repeat_cost"] = _REPEAT_COST
 
 
 @lean

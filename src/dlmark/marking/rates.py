@@ -6,10 +6,10 @@ from statistics import NormalDist
 from dlmark.detection.detector import WRONG_TAG_RATE
 
 # In score above chance, at strength 1.
-PAIR_RATE, SEAL_RATE = 0.44, 0.32
+PAIR_RATE, SEAL_RATE = 0.45, 0.32
 _PAIRS_PER_TOKEN, _RUNS_PER_TOKEN = 0.75, 0.94  # distinct cells, in English prose
 _TAG_TOKENS = 250  # a tag can be read from so many
-_TRIES = 4  # the two tests, and a second reading
+_TRIES = 8  # the share of the level that both layers together have, and a second reading
 _SHORTFALL = 10.0  # a stretch of an output may lag so far behind the rate
 
 
@@ -28,4 +28,4 @@ def strength_for(p_value: float, tokens: float) -> float:
 def _excess(p_value: float, cells: float) -> float:
     """By Wilson and Hilferty's quantile of a Gamma law."""
     z = -NormalDist().inv_cdf(max(p_value, 1e-300))
-    return 1.02 * cells * (1 - 1 / (9 * cells) + z / (3 * math.sqrt(cells))) ** 3 - cells
+    return 1.01 * cells * (1 - 1 / (9 * cells) + z / (3 * math.sqrt(cells))) ** 3 - cells

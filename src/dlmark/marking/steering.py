@@ -23,7 +23,6 @@ from dlmark.marking.tuning import (
     LOOK_AHEAD,
     MOST_SCORE,
     POSITION_WEIGHT,
-    REPEAT_COST,
     SWAP_COST,
 )
 from dlmark.schemes.base import NO_CELL, Marker
@@ -175,6 +174,6 @@ class Steering:
         uses = np.fromiter(map(self._uses.get, flat.tolist(), repeat(0)), np.int64, len(flat))
         excess = marker.scores_by_stream(flat).clip(max=MOST_SCORE) - 1
         gains = excess * (marker.echo**uses)[:, None]
-        gains -= REPEAT_COST * (uses > 0)[:, None] * marker.loop_costs(flat)
+        gains -= self._pace["repeat_cost"] * (uses > 0)[:, None] * marker.loop_costs(flat)
         worth = gains @ self._pace["prices"][: self._columns]
         return np.where(flat == NO_CELL, 0, worth).reshape(cells.shape)

@@ -1,4 +1,4 @@
-"""The default key, with no marking option: any part is found, at what cost, and in which settings."""
+"""The default key, with no marking option: what is found and confirmed, and at what cost."""
 
 import textwrap
 from collections.abc import Sequence

@@ -29,7 +29,6 @@ from dlmark.marking.tuning import (
     LOOK_AHEAD,
     MOST_SCORE,
     POSITION_WEIGHT,
-    REPEAT_COST,
     SWAP_COST,
 )
 from dlmark.schemes.layered.cells import CELL_BITS, LEAST_PAIR_WEIGHT, PAIRS, SEAL
@@ -284,11 +283,13 @@ def _gain(slot: Record, tables: Tables, desk: Desk, row: int, token: int) -> flo
 def _cell_gain(slot: Record, tables: Tables, cell: int) -> float:
     gain, is_used = 0.0, uses(slot, cell) > 0
     if is_used and slot.width:
-        return 0.0 if cell >> CELL_BITS == SEAL else -REPEAT_COST * slot.prices[PAIRS]  # type: ignore[no-any-return]
+        return 0.0 if cell >> CELL_BITS == SEAL else -slot.repeat_cost * slot.prices[PAIRS]  # type: ignore[no-any-return]
     for column in range(slot.columns):
         if slot.prices[column] and has_part(slot, cell, column):
             excess = (
-                -REPEAT_COST if is_used else min(score(slot, tables, cell, column), MOST_SCORE) - 1
+                -slot.repeat_cost
+                if is_used
+                else min(score(slot, tables, cell, column), MOST_SCORE) - 1
             )
             gain += slot.prices[column] * excess
     return gain

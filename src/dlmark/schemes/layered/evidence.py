@@ -11,7 +11,7 @@ from dlmark.schemes.runs import NEVER
 
 # Texts still share some cells, and more the longer they are, so under one key their mean score is
 # not quite 1. The test grants a text this much before it counts anything against it.
-_ALLOWED_MEAN = 1.02
+_ALLOWED_MEAN = 1.01
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ from dlmark.schemes.layered.passages import passages
 from dlmark.schemes.tables import MOST_TAGS
 
 MOST_STRENGTH = 4
+_PAIRS_SHARE = 0.75  # of the level; an edited text has less evidence to spare than a short one
 _MOST_TAG_WORK = 2**25  # cells times tags: a few seconds, and 512 cells under the most tags
 _TAG_WORK_AT_ONCE = 2**16
 
@@ -105,7 +106,8 @@ class Layered(Scheme):
             seal_log_p=log_p_of(seal_sum, seal_cells),
         )
         together = log_p_of(pair_sum + seal_sum, pair_cells + seal_cells)
-        return replace(alone, log_p=best_of(min(by_pairs, together), self.tries))
+        paid = best_of(by_pairs, 1 / _PAIRS_SHARE), best_of(together, 1 / (1 - _PAIRS_SHARE))
+        return replace(alone, log_p=min(paid))
 
     def _evidence(self, texts: Sequence[Ints]) -> list[tuple[Ints, Evidence, Evidence]]:
         """Each text's labelled tokens, and its two layers. The texts are hashed as one."""
