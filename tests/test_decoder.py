@@ -32,8 +32,9 @@ def model(request, tmp_path_factory):
 
 def test_every_order_fills_the_output_under_every_schedule(model):
     key = make_key("pair", model.vocabulary)
+    orders = [name for name in ORDERS if not ORDERS[name].rewrites]
     for order, schedule, steps in product(
-        ORDERS, SCHEDULES, (2, 6, 9) if model.fills_gaps else [6]
+        orders, SCHEDULES, (2, 6, 9) if model.fills_gaps else [6]
     ):
         calls = []
         settings = {"remasking": order, "schedule": schedule, "steps": steps, "ban_end": True}

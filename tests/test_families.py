@@ -28,6 +28,7 @@ FOLDERS = {
     "sdar": "sdar-tiny",
     "fast-dllm-v2": "fast-dllm-v2-tiny",
     "llada2": "llada2-tiny",
+    "llada2.1": "llada2-tiny",
     "nemotron": "nemotron-tiny",
     "bd3lm": "dllm-qwen3-tiny",
     "mdlm": "dllm-qwen3-tiny",
@@ -35,12 +36,12 @@ FOLDERS = {
     "modernbert": "dllm-modernbert-tiny",
 }
 EVERY = pytest.mark.parametrize("family", FOLDERS)
-IN_BLOCKS = pytest.mark.parametrize("family", list(FOLDERS)[:5])
-IN_FULL = pytest.mark.parametrize("family", list(FOLDERS)[5:])
+IN_BLOCKS = pytest.mark.parametrize("family", list(FOLDERS)[:6])
+IN_FULL = pytest.mark.parametrize("family", list(FOLDERS)[6:])
 
 
 def load_anew(family, **options):
-    asked = family if "dllm-qwen3" in FOLDERS[family] else "auto"
+    asked = family if list(FOLDERS.values()).count(FOLDERS[family]) > 1 else "auto"
     return load_model(REFERENCE / FOLDERS[family], family=asked, tuning="chat", **options)
 
 
@@ -160,6 +161,7 @@ def test_every_order_writes_text_that_is_found(family):
     prompts = [
         (model.prompt_ids("Hi"), {"remasking": order, "length": 14, "block_length": 4, **usual})
         for order in ORDERS
+        if order != "renoise"  # which only steering marks
     ]
     outputs = written(model, prompts, key)
     assert all(model.mask_id not in ids for ids in outputs)
@@ -170,10 +172,10 @@ def test_every_order_writes_text_that_is_found(family):
 def test_a_server_writes_what_generate_writes(family, tmp_path, monkeypatch):
     model = load(family, cache=True)
     monkeypatch.setattr("dlmark.models.load_model", lambda *_, **__: model)
-    (key := make_key("pair", model.name)).save(path := tmp_path / "main.key")
+    (key := make_key("layered", model.name)).save(path := tmp_path / "main.key")
     path.with_suffix(".key.tokens").write_text(ALL)
     settings = {"temperature": 2, "steps": 8, "block_length": 8, "ban_end": True}
-    with running(path, "--model", model.name, "--policy", "exact") as site:
+    with running(path, "--model", model.name) as site:
         answer = site.chat(max_tokens=16, seed=3, extra_body=settings).choices[0].message.content
         seed = site.writer.policy.seed(3)
     assert answer == generate(model, "bababe bababi", key, length=16, seed=seed, **settings).text
@@ -239,7 +241,7 @@ def test_llada_2_2_is_refused_by_its_name_alone(tmp_path):
 
 @pytest.mark.parametrize("name", sorted(one.parent.name for one in REFERENCE.glob("*/config.json")))
 def test_a_setting_that_is_not_known_is_named_and_no_other(name, tmp_path):
-    folder = shutil.copytree(REFERENCE / name, tmp_path / f"{name}-mdlm")
+    folder = shutil.copytree(REFERENCE / name, tmp_path / "mdlm-llada2.0")
     edit_json(folder / "config.json", logit_scale=2, unset=None, auto_map={})
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -281,12 +283,17 @@ def test_a_family_is_known_by_its_other_signs(tmp_path):
     folder = shutil.copytree(REFERENCE / FOLDERS["mdlm"], tmp_path / "copy")
     (folder / "README.md").write_text("---\nlicense: mit\n---\n# Qwen3-0.6B-diffusion-bd3lm-v0.1\n")
     assert type(load_model(folder)) is NAMED["bd3lm"]
+    for name, family in (("LLaDA2.1-mini", "llada2.1"), ("llada2.0-mini-preview", "llada2")):
+        folder = shutil.copytree(REFERENCE / FOLDERS[family], tmp_path / name)
+        assert type(load_model(folder)) is NAMED[family]
+    with pytest.warns(ModelWarning, match="may be those of 2.1"):
+        load_model(folder.rename(tmp_path / "tuned"))
     folder = shutil.copytree(REFERENCE / FOLDERS["sdar"], tmp_path / "for-sglang")
     edit_json(folder / "config.json", model_type="qwen3")
     assert type(load_model(folder)) is NAMED["sdar"]
 
 
-@pytest.mark.parametrize("family", ["llada2", "llada-moe", "bd3lm", "nemotron"])
+@pytest.mark.parametrize("family", ["llada2.1", "llada-moe", "bd3lm", "nemotron"])
 def test_a_saved_module_comes_back_as_its_family(family, tmp_path):
     model, prompts = load(family), [([7, 8, 9], {"length": 4, "temperature": 0})]
     model.module.save_pretrained(tmp_path)

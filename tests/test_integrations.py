@@ -8,7 +8,6 @@ from diffusers import BlockRefinementScheduler, LLaDA2Pipeline
 from helpers import (
     DREAM,
     LAW,
-    LLADA,
     ROOT,
     agreement,
     count_outputs,
@@ -20,7 +19,6 @@ from tiny_models import causal_lm, keep_to_ascii, tiny_tokenizer
 
 from dlmark import InputError, ModelError, Watermark, detect
 from dlmark.integrations import llada2
-from dlmark.integrations.diffusion_gemma import DiffusionGemmaProcessor
 from dlmark.integrations.llada2 import WatermarkScheduler
 
 
@@ -112,50 +110,10 @@ def test_llada2_keeps_the_pipelines_law(settings, monkeypatch):
     assert agreement(counts(1500, True), plain) < 1e-6
 
 
-@pytest.mark.parametrize("scheme", ["pair", "gumbel", "redgreen"])
-def test_diffusion_gemma_is_found_from_its_text(scheme):
-    tokenizer = tiny_tokenizer()
-    text_config = {
-        "vocab_size": len(tokenizer),
-        "hidden_size": 32,
-        "intermediate_size": 32,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 2,
-        "num_key_value_heads": 2,
-        "head_dim": 16,
-        "num_experts": 2,
-        "top_k_experts": 1,
-        "moe_intermediate_size": 16,
-    }
-    vision = {
-        "hidden_size": 16,
-        "intermediate_size": 16,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 1,
-        "num_key_value_heads": 1,
-        "head_dim": 16,
-    }
-    torch.manual_seed(0)
-    config = transformers.DiffusionGemmaConfig(
-        text_config=text_config, vision_config=vision, canvas_length=32
-    )
-    model = keep_to_ascii(transformers.DiffusionGemmaForBlockDiffusion(config).eval(), tokenizer)
-    key = make_key(scheme, tokenizer)
-
-    def p_value(*processors):
-        output = model.generate(
-            torch.tensor([[5, 6, 7]]),
-            max_new_tokens=96,
-            max_denoising_steps=3,
-            logits_processor=transformers.LogitsProcessorList(processors),
-        )
-        return detect(tokenizer.decode(output.sequences[0, 3:]), key).p_value
-
-    model.name_or_path = LLADA
-    processor, p_values = DiffusionGemmaProcessor(key), []
-    for _ in range(2):  # a call leaves nothing behind, and PyTorch's seed repeats it
-        torch.manual_seed(0)
-        p_values.append(p_value(processor))
-    assert p_values[0] == p_values[1] < 1e-4 < p_value()
-    with pytest.raises(ModelError, match="wrong tokenizer"):
-        p_value(DiffusionGemmaProcessor(make_key(scheme, DREAM)))
+def test_llada2_steers_a_greedy_run_under_the_default_key(word_model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(word_model)
+    key = make_key("layered", word_model)
+    pipe = pipeline(causal_lm(tokenizer), key, tokenizer)
+    settings = {"gen_length": 96, "block_length": 8, "num_inference_steps": 8, "mask_token_id": 2}
+    [text] = pipe("bababe", eos_early_stop=False, **settings).texts
+    assert detect(text, key).p_value < 1e-4

@@ -18,7 +18,7 @@ KEYS = {
 }
 
 
-@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("order", [name for name in ORDERS if not ORDERS[name].rewrites])
 @pytest.mark.parametrize("scheme", KEYS)
 def test_one_call_marks_under_every_scheme_and_order(scheme, order):
     canvas, watermark = torch.tensor([[0] + [MASK] * 64]), Watermark(KEYS[scheme], seed=0)

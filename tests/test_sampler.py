@@ -24,7 +24,7 @@ def write(rows=1, model=MODEL, **options):
 
 
 @pytest.mark.parametrize("scheme", ["pair", "far", "gumbel", "redgreen"])
-@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("order", [name for name in ORDERS if not ORDERS[name].rewrites])
 def test_every_order_carries_every_scheme(scheme, order):
     key = make_key(scheme, **({"delta": 8} if scheme == "redgreen" else {}))
     ids = write(key=key, remasking=order, steps=48)

@@ -1,9 +1,12 @@
 """The plug-in under a small imitation of SGLang. `make test-sglang` runs the real one."""
 
+import asyncio
 import gc
+import hashlib
+import json
 import sys
 import tomllib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, make_dataclass, replace
 from importlib.metadata import EntryPoint
 from itertools import count
 from types import SimpleNamespace as Bag
@@ -17,10 +20,9 @@ from laws import enumerated_law
 from tokenizers import Tokenizer, models
 
 from dlmark import DlmarkError, detect
-from dlmark.integrations.sglang import blocks
+from dlmark.integrations.sglang import blocks, front
 from dlmark.marking.start import start_mark
 
-ALGORITHM = "dlmark.integrations.sglang.algorithm"
 END, MASK, SIZE, WIDTH = 1, 2, 1000, 1024  # of the word model, and of its padded logits
 ASKED = {
     **{"temperature": 1.0, "top_k": 2**30, "top_p": 1.0, "min_p": 0.0, "max_new_tokens": 64},
@@ -61,6 +63,22 @@ class DllmAlgorithm:
     def validate_request(cls, req):
         return None
 
+    @classmethod
+    def configure_server_args(cls, server_args):
+        pass
+
+    def step(self, forward_batch, full_logits, states):
+        raise NotImplementedError
+
+    def max_steps(self, block_size):
+        raise NotImplementedError
+
+
+async def echo(self, obj, request=None):
+    """In place of SGLang's `generate_request`."""
+    for part in self.parts:
+        yield part
+
 
 def group(rank=0, wire=None):
     def broadcast(tensor, src):
@@ -73,11 +91,19 @@ def group(rank=0, wire=None):
 @pytest.fixture
 def sglang(monkeypatch, tmp_path, word_model, word_key):
     """One object stands for all of SGLang's modules. `start` gives a running algorithm."""
+    in_a_batch = ["rids", "input_ids", "positions", "seq_lens", "dllm_prompt_mask"]
     fake = Bag(
+        __name__="sglang",
+        __path__=(),
+        __spec__=None,
         __version__="1.0.1",
         algo_name_to_cls={},
         DllmAlgorithm=DllmAlgorithm,
-        DllmConfig=Bag(from_server_args=lambda options: options.config),
+        DllmConfig=type("", (), {"from_server_args": lambda server_args: server_args.config}),
+        TokenizerManager=type("", (), {"generate_request": echo}),
+        ForwardBatch=make_dataclass("ForwardBatch", in_a_batch),
+        register_resolution_hook=lambda _step: lambda hook: setattr(fake, "resolve", hook),
+        model_config_of=lambda options: Bag(hf_config=Bag(**options.hf, to_dict=options.hf.copy)),
         FINISH_ABORT=lambda *told: told,
         declare_resolution=lambda options, _source, **fields: vars(options).update(fields),
         resolving_view=lambda options: options,
@@ -87,6 +113,8 @@ def sglang(monkeypatch, tmp_path, word_model, word_key):
     )
     inside = "arg_groups.model_override_base dllm.algorithm dllm.algorithm.base dllm.config"
     inside += " arg_groups.overrides hf_transformers managers.req_types runtime_context"
+    inside += " arg_groups.resolution_hooks managers.tokenizer_manager"
+    inside += " model_executor.forward_batch_info"
     for name in ("sglang", *(f"sglang.srt.{one}" for one in inside.split())):
         monkeypatch.setitem(sys.modules, name, fake)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -94,7 +122,16 @@ def sglang(monkeypatch, tmp_path, word_model, word_key):
         "", project["entry-points"]["sglang.srt.plugins"]["dlmark"], ""
     ).load()
 
-    def start(text="", key=word_key, tokenizer=word_model, ranks=None, block=4, mask=MASK):
+    def start(
+        text="",
+        key=word_key,
+        tokenizer=word_model,
+        ranks=None,
+        block=4,
+        mask=MASK,
+        name="SDAR",
+        **hf,
+    ):
         (tmp_path / "main.key").write_text(key if isinstance(key, str) else key.to_json())
         document = {"key": "main.key"} | (yaml.safe_load(text) or {})
         fake.options = Bag(
@@ -104,15 +141,21 @@ def sglang(monkeypatch, tmp_path, word_model, word_key):
             **dict.fromkeys(["tokenizer_mode", "trust_remote_code", "revision"]),
             tokenizer_backend=None,
             dllm_fdfo=True,
+            dllm_algorithm="Dlmark",
+            max_running_requests=None,
+            model_path=name,
+            hf={"architectures": ["LLaDA2MoeModelLM" if "LLaDA" in name else name], **hf},
         )
         fake.parallel = Bag(attn_tp_group=ranks or group(), attn_cp_group=group())
         fake.register()
+        fake.resolve(fake.options, lambda _: None)
         fake.algo_name_to_cls["Dlmark"].configure_server_args(fake.options)
         return fake.algo_name_to_cls["Dlmark"](fake.options.config)
 
     fake.start = start
     yield fake
-    sys.modules.pop(ALGORITHM, None)
+    for name in ("algorithm", "launch", "tied"):
+        sys.modules.pop(f"dlmark.integrations.sglang.{name}", None)
 
 
 def word_logits(_requests, _ids, positions):
@@ -339,7 +382,9 @@ def test_a_fault_stops_the_server_and_keeps_the_secret(sglang, word_key, word_mo
         "key must be text": {"text": f"key: {' '.join(whole.split())}"},
         "in place of its path": {"text": f"key: '{' '.join(whole.split())}'"},
         "unknown setting 'check'": {"text": whole},
-        "unknown setting 'edit_threshold'": {"text": "edit_threshold: 0.5"},
+        "unknown setting 't_min'": {"text": "t_min: 0.5"},
+        "is LLaDA2.2": {"name": "LLaDA", "model_type": "llada2_moe", "expert_capacity": 48},
+        "cannot write the answer log": {"text": "answer_log: nowhere/answers.jsonl"},
         "policy must be one of": {"text": "policy: off"},
         "target_p must be": {"text": "target_p: small"},
         "from 0 to 3": {"text": "tag: 4"},
@@ -354,9 +399,99 @@ def test_a_fault_stops_the_server_and_keeps_the_secret(sglang, word_key, word_mo
         assert word_key.secret.hex()[:16] not in str(error.value)
 
 
-@pytest.mark.parametrize("version", ["0.5.23", "1.0.0", "1.1.0", "11.0.1"])
-def test_another_version_of_sglang_does_not_learn_the_name(sglang, version):
-    sglang.__version__ = version
-    with pytest.raises(DlmarkError, match=f"this is {version}"):
+def test_an_untested_version_starts_with_a_warning(sglang, caplog):
+    sglang.start()
+    assert "tested with" not in caplog.text
+    sglang.__version__ = "1.1.0"
+    sglang.start()
+    assert "tested with SGLang 1.0.1, and this is 1.1.0" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("ForwardBatch", "has no dllm_prompt_mask"), ("declare_resolution", "declare_resolution")],
+)
+def test_a_version_that_lacks_something_does_not_learn_the_name(sglang, name, cause):
+    delattr(sglang, name)
+    vars(sglang).setdefault("ForwardBatch", make_dataclass("ForwardBatch", ["rids"]))
+    with pytest.raises(DlmarkError, match=f"cannot mark in SGLang 1.0.1: .*{cause}"):
         sglang.register()
     assert not sglang.algo_name_to_cls
+
+
+def test_several_requests_run_at_once_unless_the_operator_says(sglang):
+    for block, most in ((32, 32), (256, 8)):
+        sglang.start(block=block)
+        assert sglang.options.max_running_requests == most
+    sglang.options.max_running_requests = 1
+    sglang.resolve(sglang.options, lambda _: None)
+    assert sglang.options.max_running_requests == 1
+
+
+def test_llada_2_1_is_edited_and_marked_whatever_is_retracted(sglang, word_model):
+    def model(requests, ids, positions):
+        """It wants another word at every fifth position, once one stands there."""
+        logits = word_logits(requests, ids, positions)
+        logits[((ids != MASK) & (positions % 5 == 0)).flatten(), 7] = 12
+        return logits
+
+    def requests():
+        return [request(range(4, 9 + n), max_new_tokens=120, **GREEDY) for n in range(2)]
+
+    key = make_key("layered", word_model)
+    [unedited] = serve(sglang.start(key=key, block=8, name="LLaDA2.0-mini"), requests()[:1], model)
+    algorithm = sglang.start(key=key, block=8, name="LLaDA2.1-mini")
+    outputs = serve(algorithm, requests(), model)
+    assert serve(algorithm, requests(), model, retract=0.1) == outputs
+    assert set(outputs[0][::5]) == {7} != set(unedited[::5])
+    assert max(found(ids, key).p_value for ids in outputs) < 1e-4
+
+
+def passed_on(sglang, body, parts, taken=None, method="POST"):
+    """What reaches the scheduler, once so many of its `parts` have been taken."""
+
+    async def ask():
+        http = Bag(method=method, json=lambda: asyncio.sleep(0, body))
+        answers = manager.generate_request(asked, http)
+        assert [await anext(answers) for _ in parts[:taken]] == parts[:taken]
+        await answers.aclose()
+
+    manager, asked = sglang.TokenizerManager(), Bag(sampling_params={"top_k": 5})
+    vars(manager).update(
+        server_args=sglang.options, parts=parts, incremental_streaming_output=False
+    )
+    asyncio.run(ask())
+    return asked.sampling_params
+
+
+def test_a_tag_is_carried_past_a_route_that_drops_it(sglang):
+    sglang.start("request_tags: allow")
+    body = {"custom_params": {"dlmark_tag": 3, "other": 1}}
+    assert passed_on(sglang, body, [{}]) == {"top_k": 5, "custom_params": {"dlmark_tag": 3}}
+    assert passed_on(sglang, {}, [{}]) == {"top_k": 5}
+    sglang.options.dllm_algorithm = "LowConfidence"
+    assert passed_on(sglang, body, [{}]) == {"top_k": 5}
+
+
+def test_the_log_has_a_line_for_each_answer_also_if_abandoned(
+    sglang, word_key, tmp_path, monkeypatch
+):
+    def part(ids, reason=None):
+        about = {"id": "a", "completion_tokens": len(ids), "finish_reason": reason}
+        return {"text": word_key.vocabulary.tokenizer.decode(ids), "meta_info": about}
+
+    monkeypatch.setattr(
+        front, "ThreadPoolExecutor", lambda _: Bag(submit=lambda do, *its: do(*its))
+    )
+    [ids] = serve(sglang.start("answer_log: answers.jsonl\nrequest_tags: allow"), [request()])
+    parts = [part(ids[:2]), part(ids, {"type": "length"})]
+    passed_on(sglang, {"custom_params": {"dlmark_tag": 3}}, parts)
+    passed_on(sglang, {}, parts, taken=1)
+    passed_on(sglang, None, parts, method="GET")  # a health check
+    lines = list(map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines()))
+    assert [(one["outcome"], one["tokens"], one["detectable"], one["tag"]) for one in lines] == [
+        ("length", 64, True, 3),
+        ("abandoned", 2, False, None),
+    ]
+    assert lines[0]["sha256"] == hashlib.sha256(parts[1]["text"].encode()).hexdigest()
+    assert lines[0]["key_id"] == word_key.id

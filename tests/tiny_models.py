@@ -66,3 +66,30 @@ def keep_to_ascii(module, tokenizer):
 
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def diffusion_gemma(tokenizer, canvas_length=8, spread=0.02):
+    """One layer that slides and one that does not."""
+    text = {
+        **SHAPE,
+        "vocab_size": len(tokenizer),
+        "num_key_value_heads": 1,
+        "head_dim": 16,
+        "global_head_dim": 16,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "sliding_window": 12,
+        "num_experts": 2,
+        "top_k_experts": 1,
+        "moe_intermediate_size": 16,
+        "initializer_range": spread,
+        "eos_token_id": tokenizer.eos_token_id,
+    }
+    vision = {**SHAPE, "num_hidden_layers": 1, "num_key_value_heads": 1, "head_dim": 16}
+    config = transformers.DiffusionGemmaConfig(
+        text_config=text,
+        vision_config=vision,
+        canvas_length=canvas_length,
+        initializer_range=spread,
+    )
+    torch.manual_seed(0)
+    return transformers.DiffusionGemmaForBlockDiffusion(config).eval()

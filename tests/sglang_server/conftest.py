@@ -63,9 +63,14 @@ def key(model):
 
 
 @pytest.fixture(scope="session")
+def default_key(model):
+    return Key.create("layered", model, secret=bytes(range(32)), tags=8)
+
+
+@pytest.fixture(scope="session")
 def launch(model, tmp_path_factory):
     @contextmanager
-    def launch(key_json, config, *flags, algorithm="Dlmark", environment=()):
+    def launch(key_json, config, *flags, model=model, algorithm="Dlmark", environment=()):
         folder = tmp_path_factory.mktemp("server")
         (folder / "main.key").write_text(key_json)
         (folder / "dlmark.yaml").write_text(f"key: main.key\n{config}")
@@ -76,7 +81,7 @@ def launch(model, tmp_path_factory):
             *(sys.executable, "-m", "sglang.launch_server", "--model-path", model),
             *("--dllm-algorithm", algorithm, "--dllm-algorithm-config", folder / "dlmark.yaml"),
             *("--device", "cpu", "--attention-backend", "torch_native", "--dtype", "float32"),
-            *("--max-total-tokens", 8192, "--max-running-requests", 4),
+            *("--max-total-tokens", 8192),
             *("--host", "127.0.0.1", "--port", port, "--admin-api-key", ADMIN_KEY),
             *("--sleep-on-idle", *flags),
         ]

@@ -22,14 +22,18 @@ _TEMPLATE = "{% for message in messages %}{{ message.content }} <end>{% endfor %
 _LOGIT_SPREAD = 4.0
 
 
-def save_random_sdar(folder, shape=TINY):
-    words = islice(product("\u2581", *[_SYLLABLES] * 3), MASK_ID + 1 - len(_SPECIAL))
+def word_tokenizer(mask_id):
+    words = islice(product("\u2581", *[_SYLLABLES] * 3), mask_id + 1 - len(_SPECIAL))
     tokens = [*map("".join, words), *_SPECIAL.values()]
     backend = Tokenizer(models.WordLevel({text: id_ for id_, text in enumerate(tokens)}, "<unk>"))
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
-    tokenizer = transformers.PreTrainedTokenizerFast(
+    return transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, chat_template=_TEMPLATE, **_SPECIAL
     )
+
+
+def save_random_sdar(folder, shape=TINY):
+    tokenizer = word_tokenizer(MASK_ID)
     config = transformers.Qwen3Config(
         vocab_size=WIDTH,
         max_position_embeddings=2048,

@@ -10,6 +10,7 @@ from random_sdar import MASK_ID
 from dlmark import Key, detect
 
 WORDS = ["bababa", "kosado", "letiva", "liguze", "katude", "kudure", "dadada"]
+FOUR_PLACES = "--max-running-requests", 4
 REQUESTS = [
     {"temperature": 1},
     {"temperature": 0},
@@ -81,7 +82,7 @@ class TestOneRank:
     @pytest.fixture(scope="class")
     @classmethod
     def server(cls, launch, key):
-        with launch(key.to_json(), "request_tags: allow\ntarget_p: 1e-7") as server:
+        with launch(key.to_json(), "request_tags: allow\ntarget_p: 1e-7", *FOUR_PLACES) as server:
             assert server.wait(), server.log.read_text()[-4000:]
             yield server
 
@@ -140,7 +141,9 @@ class TestOneRank:
 
 def test_two_ranks_agree(launch, key):
     cores = {"SGLANG_CPU_OMP_THREADS_BIND": "0|0"}  # a plain CPU asks for this, and ignores it
-    with launch(key.to_json(), "request_tags: allow", "--tp", 2, environment=cores) as server:
+    with launch(
+        key.to_json(), "request_tags: allow", "--tp", 2, *FOUR_PLACES, environment=cores
+    ) as server:
         assert server.wait(), server.log.read_text()[-4000:]
         assert_a_crowd_is_marked(server, key)
         assert_retraction_changes_nothing(server, key, temperature=1)
@@ -156,7 +159,7 @@ def test_blocks_of_32_under_fdfo_and_the_exact_policy(launch, key):
             chat(server, temperature=0)
 
 
-@pytest.mark.parametrize("fault", ["is damaged", "wrong tokenizer", "and this is 1.1.0"])
+@pytest.mark.parametrize("fault", ["is damaged", "wrong tokenizer", "cannot mark in SGLang"])
 def test_a_fault_stops_the_server(launch, key, fault, tmp_path, request):
     content, environment = key.to_json(), {}
     if fault == "is damaged":
@@ -165,7 +168,7 @@ def test_a_fault_stops_the_server(launch, key, fault, tmp_path, request):
         other = request.path.parent.parent / "reference" / "llada-tiny"
         content = Key.create("pair", other).to_json()
     else:
-        pretence = "import sglang\nsglang.__version__ = '1.1.0'\n"
+        pretence = "from sglang.srt.dllm.algorithm.base import DllmAlgorithm as A\ndel A.step\n"
         (tmp_path / "sitecustomize.py").write_text(pretence)
         environment = {"PYTHONPATH": str(tmp_path)}
     with launch(content, "", environment=environment) as server:

@@ -253,7 +253,7 @@ class Bench:
         # A recipe names only what the first release knew, and what differs from that release, so
         # that earlier samples are found.
         defaults = asdict(model.defaults)
-        del defaults["sharpen"]
+        del defaults["sharpen"], defaults["edit_threshold"], defaults["entropy_bound"]
         if "target_p" in options:
             defaults["steering"] = "position and token"
         if model.cached:

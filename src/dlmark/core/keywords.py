@@ -13,6 +13,8 @@ class SamplingKeywords(TypedDict, total=False):
     top_p: float | None
     cfg_scale: float | None
     threshold: float | None
+    edit_threshold: float | None
+    entropy_bound: float | None
     schedule: str | None
     alg_temp: float | None
     repeat_penalty: float | None

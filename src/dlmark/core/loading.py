@@ -21,6 +21,7 @@ class Loading(Settings):
             "llada",
             "llada-moe",
             "llada2",
+            "llada2.1",
             "dream",
             "sdar",
             "fast-dllm-v2",

@@ -10,14 +10,15 @@ from torch import Tensor
 
 from dlmark.core.arrays import Ints
 from dlmark.decoding.denoiser import Denoiser, Row
+from dlmark.decoding.drafts.base import Draft
+from dlmark.decoding.drafts.step import take_steps
 from dlmark.decoding.laws import penalise_repeats
 from dlmark.decoding.sequence import Sequence, SpecialIds
-from dlmark.decoding.step import take_turns
 from dlmark.decoding.turn import Turn
 
 _REPEAT_WINDOW = 64  # tokens before the block that the repeat penalty counts
 
-Due = list[tuple[Sequence, Turn]]
+Due = list[tuple[Sequence, Turn | Draft]]
 
 
 class Decoder:
@@ -47,7 +48,7 @@ class Decoder:
         if not due:
             return []
         logits = self._logits(due)  # [masks, vocabulary]
-        outcomes = take_turns([turn for _, turn in due], logits)
+        outcomes = take_steps([turn for _, turn in due], logits)
         for (sequence, _), outcome in zip(due, outcomes, strict=True):
             sequence.advance(outcome)
             if sequence.turn is None:
@@ -64,8 +65,10 @@ class Decoder:
                 on_step(max(numbers))
 
     def _logits(self, due: Due) -> Tensor:
-        def row(lane: int, ids: Ints, one: Sequence, turn: Turn) -> Row:
-            return Row(lane, ids, turn.positions, one.block, one.start, one.settings.block_length)
+        def row(lane: int, ids: Ints, one: Sequence, turn: Turn | Draft) -> Row:
+            layout = one.block, one.start, one.settings.block_length
+            belief = turn.belief if isinstance(turn, Draft) else None
+            return Row(lane, ids, turn.positions, *layout, turn.rng, belief)
 
         rows = [row(self._lanes[one], one.ids, one, turn) for one, turn in due]
         unguided_rows = [

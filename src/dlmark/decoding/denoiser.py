@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dlmark.core.arrays import Ints
+from dlmark.core.arrays import Ints, Rng
 from dlmark.errors import InputError
 
 
@@ -21,6 +21,8 @@ class Row:
     block: range | None  # the block's columns, if all before them is final and all after is masked
     prompt_length: int = 0
     block_length: int | None = None  # the setting; a model may attend in blocks of that size
+    rng: "Rng | None" = None  # for a model whose noise is random tokens
+    belief: Tensor | None = None  # for one that is shown its last logits
 
 
 class Denoiser(ABC):

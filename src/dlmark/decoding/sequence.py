@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from dlmark.core.arrays import Ints, Rng
+from dlmark.decoding.drafts.base import Draft
+from dlmark.decoding.drafts.step import DRAFTS
 from dlmark.decoding.schedules import BlockState
 from dlmark.decoding.settings import Sampling
 from dlmark.decoding.turn import Turn
-from dlmark.errors import DlmarkError
+from dlmark.errors import DlmarkError, InputError
 from dlmark.marking.base import BaseMark
 from dlmark.marking.steering import Commit
 
@@ -24,7 +26,10 @@ class SpecialIds:
 
 
 class Sequence:
-    """Writes `settings.length` tokens after the prompt or, with `infill`, fills its masks."""
+    """Writes `settings.length` tokens after the prompt or, with `infill`, fills its masks.
+
+    `overhang` more are written and dropped, for a model whose last block must be whole.
+    """
 
     def __init__(
         self,
@@ -36,32 +41,44 @@ class Sequence:
         *,
         infill: bool = False,
         block_starts: list[int] | None = None,
+        overhang: int = 0,
     ) -> None:
+        if infill and settings.order.rewrites:
+            raise InputError(f"the order {settings.remasking} cannot fill gaps")
         self.special, self.settings, self.mark, self.infill = special, settings, mark, infill
         self.start = 0 if infill else len(prompt)  # the column at which the output begins
-        blanks = [] if infill else [special.mask] * settings.length
+        blanks = [] if infill else [special.mask] * (settings.length + overhang)
         self.ids: Ints = np.array([*prompt, *blanks], dtype=np.int64)
-        self._slots = self.start + (self.output == special.mask).nonzero()[0]
+        self._stop = len(self.ids) - overhang
+        self._slots = self.start + (self.ids[self.start :] == special.mask).nonzero()[0]
+        self._draft: Draft | None = None
         self.block: range | None = None  # its columns, unless gaps are filled
         self.error: DlmarkError | None = None
         if mark and infill:  # the detector will see the text around the gaps
             for position in (self.ids != special.mask).nonzero()[0].tolist():
                 mark.observe(position, int(self.ids[position]))
-        self._turns = self._plan(settings.blocks(len(self._slots), block_starts), rng)
-        self.turn: Turn | None = next(self._turns, None)  # the next one; None once finished
+        plan = self._drafts if settings.order.rewrites else self._plan
+        self._turns = plan(settings.blocks(len(self._slots), block_starts), rng)
+        self.turn: Turn | Draft | None = next(self._turns, None)  # the next one; None once finished
 
     @property
     def output(self) -> Ints:
         """A view of the canvas, with the mask id where nothing is yet."""
-        return self.ids[self.start :]
+        return self.ids[self.start : self._stop]
 
     @property
     def settled(self) -> Ints:
         """The start of the output that can no longer change: up to its first mask or end token."""
-        stops = self.output == self.special.mask
+        final = self._before_draft
+        stops = final == self.special.mask
         for end in () if self.infill else self.special.ends:
-            stops |= self.output == end
-        return self.output[: stops.argmax()] if stops.any() else self.output
+            stops |= final == end
+        return final[: stops.argmax()] if stops.any() else final
+
+    @property
+    def _before_draft(self) -> Ints:
+        draft = self._draft
+        return self.output if not draft or draft.is_final else self.ids[self.start : draft.first]
 
     @property
     def ended(self) -> bool:
@@ -69,7 +86,7 @@ class Sequence:
         if self.infill or not self.special.ends:
             return False
         length = len(self.settled)
-        return length < len(self.output) and int(self.output[length]) != self.special.mask
+        return length < len(self._before_draft) and int(self.output[length]) != self.special.mask
 
     @property
     def without_prompt(self) -> Ints:
@@ -90,7 +107,25 @@ class Sequence:
             self._turns = iter(())
         self.turn = next(self._turns, None)
 
-    def _plan(self, blocks: list[tuple[range, int]], rng: Rng) -> Iterator[Turn]:
+    def _drafts(self, blocks: list[tuple[range, int]], rng: Rng) -> Iterator[Turn | Draft]:
+        settings, special, number = self.settings, self.special, 0
+        for block, steps in blocks:
+            self.block = range(self.start + block.start, self.start + block.stop)
+            self._draft = draft = DRAFTS[settings.remasking](
+                settings,
+                np.array(self.block),
+                special.mask,
+                steps,
+                number,
+                rng,
+                self.mark,
+                special.ends,
+            )
+            while not draft.is_final:
+                yield draft
+            number = draft.number
+
+    def _plan(self, blocks: list[tuple[range, int]], rng: Rng) -> Iterator[Turn | Draft]:
         settings, special, number = self.settings, self.special, 0
         for block, steps in blocks:
             masks = self._slots[block.start : block.stop]

@@ -33,6 +33,10 @@ class Sampling(Settings):
     top_p: float = setting(1.0, "keep the likeliest tokens up to this mass", "P", above=0, most=1)
     cfg_scale: float = setting(0.0, "classifier-free guidance", "S", least=0, most=_MOST)
     threshold: float = setting(0.9, "confidence, for the threshold order", "C", above=0, most=1)
+    edit_threshold: float = setting(
+        0.0, "confidence above which joint_threshold replaces a token", "C", least=0, most=1
+    )
+    entropy_bound: float = setting(0.1, "of the draws that a step of renoise keeps", "H", above=0)
     schedule: str = setting("llada", "how many tokens each step commits", choices=SCHEDULES)
     alg_temp: float = setting(
         0.0, "Dream's noise on the choice of positions", "T", least=0, most=_MOST

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Protocol
 
 from dlmark.core.arrays import Ints, Rng
 from dlmark.decoding.settings import Sampling
@@ -24,7 +25,12 @@ class Turn:
     end_ids: Collection[int] = ()
 
 
-def rows_of(turns: Sequence[Turn]) -> Iterator[slice]:
+class HasPositions(Protocol):
+    @property
+    def positions(self) -> Ints: ...
+
+
+def rows_of(turns: Sequence[HasPositions]) -> Iterator[slice]:
     """Where each turn's masks lie among those of all."""
     edges = list(accumulate((len(turn.positions) for turn in turns), initial=0))
     return map(slice, edges, edges[1:])

@@ -113,6 +113,8 @@ class Watermark:
         """
         refuse_unknown(sampling, _STEP_SETTINGS)
         settings = Sampling().changed(**sampling)
+        if settings.order.rewrites:
+            raise InputError(f"step() commits tokens, and {settings.remasking} also rewrites them")
         self.check_temperature(settings.temperature)
         if logits.ndim != 3 or masked.shape != logits.shape[:2] or masked.dtype != torch.bool:
             raise InputError(

@@ -66,7 +66,17 @@ def start_sequence(
         )
     rng = row_generator(seed, row, "sampler", ids)
     starts = model.block_starts(len(ids), settings)
-    return Sequence(ids, model.special, settings, rng, mark, infill=infill, block_starts=starts)
+    overhang = model.overhang(len(ids), settings)
+    return Sequence(
+        ids,
+        model.special,
+        settings,
+        rng,
+        mark,
+        infill=infill,
+        block_starts=starts,
+        overhang=overhang,
+    )
 
 
 def closings_of(model: Model, sequence: Sequence) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from dlmark.decoding.watermark import Watermark
 from dlmark.errors import InputError
 from dlmark.integrations.callers import key_for, running_call, seed_from_torch
 from dlmark.key import Key
+from dlmark.marking.policy import STEER_WITHIN
 
 
 class StepKeywords(TypedDict, total=False):
@@ -34,20 +35,28 @@ class WatermarkScheduler(BlockRefinementScheduler):
 
         pipe.scheduler = WatermarkScheduler.from_config(pipe.scheduler.config).with_key(key)
 
-    Exact for `pair` and `gumbel` at any temperature above 0, with or without editing. An edit is
-    not keyed, so it costs evidence as any replaced token does; `editing_threshold=0` turns it off.
-    The key is checked against the pipeline's tokenizer.
+    It steers if the key's policy does. Otherwise it is exact at any temperature above 0, with or
+    without editing. An edit is not keyed, so it costs evidence as any replaced token does;
+    `editing_threshold=0` turns it off. The key is checked against the pipeline's tokenizer.
     """
 
     _key: Key | None = None
     _has_begun = False
 
     def with_key(
-        self, key: Key, *, tag: int | None = None, seed: int | None = None
+        self,
+        key: Key,
+        *,
+        tag: int | None = None,
+        seed: int | None = None,
+        policy: str | None = None,
     ) -> "WatermarkScheduler":
-        if not Watermark(key, tag=tag).exact:
-            raise InputError("the scheduler takes a pair key, or a gumbel key without every-step")
-        self._key, self._tag, self._seed = key, tag, seed
+        watermark = Watermark(key, tag=tag, policy=policy, length=STEER_WITHIN)
+        if not (watermark.exact or watermark.steers):
+            raise InputError(
+                "the scheduler takes a layered or pair key, or a gumbel key without every-step"
+            )
+        self._key, self._tag, self._seed, self._policy = key, tag, seed, policy
         return self
 
     def set_timesteps(
@@ -75,11 +84,14 @@ class WatermarkScheduler(BlockRefinementScheduler):
         temperature, mask_id = options.get("temperature", 0.0), options.get("mask_token_id")
         if mask_id is None:
             raise InputError(
-                "the scheduler needs a mask token; for DiffusionGemma use its processor"
+                "the scheduler needs a mask token, and DiffusionGemma has none; in place of the "
+                "pipeline, call dlmark.generate(dlmark.load_model(pipe.model, "
+                "tokenizer=pipe.processor.tokenizer), prompt, key)"
             )
         if not self._has_begun:
             self._begin(sample == mask_id, model_output.shape[-1], options.get("generator"))
         is_greedy = options.get("sampling_method") == "greedy" or options.get("top_k") == 1
+        is_greedy |= not temperature
         self._watermark.check_temperature(0 if is_greedy else temperature)
         if (
             int(timestep) == 0 and (sample == mask_id).any()
@@ -92,9 +104,8 @@ class WatermarkScheduler(BlockRefinementScheduler):
         edited, chosen = output.editing_transfer_index, output.transfer_index
         self._watermark.observe(edited.nonzero() + shift, output.prev_sample[edited])
         if chosen.any():
-            scaled = (
-                model_output[chosen] / temperature if temperature != 1 else model_output[chosen]
-            )
+            logits = model_output[chosen]
+            scaled = logits if is_greedy else logits / temperature
             filtered = self._top_p_filtering(
                 self._top_k_filtering(scaled, options.get("top_k")), options.get("top_p")
             )
@@ -103,9 +114,10 @@ class WatermarkScheduler(BlockRefinementScheduler):
             eligible = self._same_choice(
                 law, confidence, chosen, int(timestep), options.get("threshold")
             )
+            eligible &= not is_greedy
             # The candidate stays eligible even if its probability rounds differently a second time.
             eligible.scatter_(1, output.sampled_tokens[chosen][:, None], True)
-            tokens = self._watermark.commit(chosen.nonzero() + shift, law * eligible)
+            tokens = self._watermark.commit(chosen.nonzero() + shift, law * eligible, logits)
             output.prev_sample[chosen] = output.sampled_tokens[chosen] = tokens
             output.sampled_probs[chosen] = law.gather(1, tokens[:, None])[:, 0]
         return (
@@ -120,7 +132,16 @@ class WatermarkScheduler(BlockRefinementScheduler):
             key_for(self._key, tokenizer, model, width),
             seed_from_torch(self._seed, generator),
         )
-        self._watermark, self._has_begun = Watermark(key, tag=self._tag, seed=seed), True
+        end = call.get("eos_token_id")
+        self._watermark = Watermark(
+            key,
+            tag=self._tag,
+            seed=seed,
+            policy=self._policy,
+            length=call.get("gen_length", STEER_WITHIN),
+            end_ids=() if end is None else [end],
+        )
+        self._has_begun = True
         for row, first in enumerate(masked.int().argmax(1).tolist()):
             self._watermark.mark(row).begin_at(first)
 

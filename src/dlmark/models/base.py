@@ -86,6 +86,10 @@ class Model(ABC):
         """Where in the output its blocks start, if not at every `block_length` tokens."""
         return None
 
+    def overhang(self, prompt_length: int, settings: Sampling) -> int:
+        """Tokens to write past the output, where the last block must be whole."""
+        return 0
+
     @property
     def device(self) -> torch.device:
         return torch.device(self.module.device)

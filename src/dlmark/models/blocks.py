@@ -64,6 +64,14 @@ class BlockCausal(Converted):
         first = (self.grid(prompt_length, size).origin - prompt_length) % size
         return sorted({0, *range(first, settings.length, size)})
 
+    def overhang(self, prompt_length: int, settings: Sampling) -> int:
+        if not (settings.order.rewrites and self.fills_last_block):
+            return 0
+        last = prompt_length + settings.length - 1
+        return (
+            self.grid(prompt_length, settings.block_length or settings.length).stop(last) - last - 1
+        )
+
     def settings(self, **changes: Unpack[SamplingKeywords]) -> Sampling:
         settings = super().settings(**changes)
         if (settings.block_length or 0) > _LONGEST_BLOCK:

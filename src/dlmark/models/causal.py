@@ -21,7 +21,7 @@ from dlmark.models.head import logits_at
 
 # transformers renamed it between 5.19 and 5.25, and would ignore the new name without a word.
 _IS_RENAMED = any(one.name == "cache" for one in fields(CausalLMOutputWithPast))
-_CACHE = "cache" if _IS_RENAMED else "past_key_values"
+CACHE = "cache" if _IS_RENAMED else "past_key_values"
 
 
 class CausalLM(Model):
@@ -105,9 +105,9 @@ class _NextToken(Denoiser):
                 attention_mask=batch.attention.long(),
                 position_ids=positions_of(batch.attention)[:, cohort.seen :],
                 use_cache=True,
-                **{_CACHE: cohort.cache},
+                **{CACHE: cohort.cache},
             )
-            cohort.cache = output[_CACHE]
+            cohort.cache = output[CACHE]
             return output
 
         wanted = batch.wanted - batch.wanted.new_tensor([0, cohort.seen + 1])

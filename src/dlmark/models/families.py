@@ -16,13 +16,14 @@ from dlmark.models import probes
 from dlmark.models.base import Model
 from dlmark.models.blocks import BlockCausal
 from dlmark.models.causal import CausalLM
-from dlmark.models.configs import NOTE, refuse_llada_2_2
+from dlmark.models.configs import NOTE, llada2_version, refuse_llada_2_2
 from dlmark.models.converted import ARCHITECTURES, Converted
+from dlmark.models.diffusion_gemma import DiffusionGemma
 from dlmark.models.dllm import BD3LM, MDLM
 from dlmark.models.dream import Dream
 from dlmark.models.fast_dllm import FastDLLM
 from dlmark.models.llada import LLaDA
-from dlmark.models.llada2 import LLaDA2
+from dlmark.models.llada2 import LLaDA2, LLaDA21
 from dlmark.models.llada_moe import LLaDAMoE
 from dlmark.models.masked import MaskedLM
 from dlmark.models.modernbert import ModernBert
@@ -35,6 +36,7 @@ NAMED: dict[str, type[Model]] = {
     "llada": LLaDA,
     "llada-moe": LLaDAMoE,
     "llada2": LLaDA2,
+    "llada2.1": LLaDA21,
     "dream": Dream,
     "sdar": SDAR,
     "fast-dllm-v2": FastDLLM,
@@ -44,12 +46,11 @@ NAMED: dict[str, type[Model]] = {
     "left-to-right": CausalLM,
 }
 # The first that recognises a config can load it.
-FAMILIES: list[type[Model]] = [ModernBert, MaskedLM, *NAMED.values()]
+FAMILIES: list[type[Model]] = [ModernBert, MaskedLM, DiffusionGemma, *NAMED.values()]
 
 _REFUSED = {
     "sdar_moe": "SDAR's mixture of experts, which dlmark has not been matched to",
     "editflow": "an Edit Flow, which inserts and deletes tokens and has no masks",
-    "diffusion_gemma": "DiffusionGemma, without masks; use dlmark.integrations.diffusion_gemma",
     "nemotron_labs_diffusion_": "a Nemotron for images, which dlmark has not been matched to",
 }
 
@@ -83,7 +84,7 @@ def family_of(
             )
         return family
     if reader is LLaDA2:
-        refuse_llada_2_2(name, config, titles)
+        return _llada2_or_2_1(name, config, titles)
     if reader is MDLM:
         return _mdlm_or_bd3lm(name, titles)
     if own_code and reader in (None, CausalLM):
@@ -129,6 +130,8 @@ def family_by_trial(
 
 def check_attention(model: Model) -> None:
     """For code or a wrapper that may not pass our mask on."""
+    if isinstance(model, DiffusionGemma):  # which makes its own masks
+        return
     if isinstance(model, CausalLM):
         denoiser: Denoiser = Unpadded(model.module)
     elif isinstance(model, BlockCausal) and model.runs_own_code:
@@ -172,6 +175,19 @@ def _mdlm_or_bd3lm(name: str, titles: Sequence[str]) -> type[Model]:
         f"model {name!r} is a conversion by dllm, whose files do not say how it was trained to "
         "attend; pass --family mdlm or --family bd3lm"
     )
+
+
+def _llada2_or_2_1(name: str, config: dict[str, Any], titles: Sequence[str]) -> type[Model]:
+    refuse_llada_2_2(name, config, titles)
+    version = "2.1" if config["model_type"] == "llada21_moe" else llada2_version(titles)
+    if version not in ("2.0", "2.1"):
+        warnings.warn(
+            f"model {name!r} is run as LLaDA2.0, though its files may be those of 2.1; "
+            "--family llada2 or --family llada2.1 settles it",
+            ModelWarning,
+            stacklevel=2,
+        )
+    return LLaDA21 if version == "2.1" else LLaDA2
 
 
 def _check_left_to_right(name: str, config: dict[str, Any]) -> None:

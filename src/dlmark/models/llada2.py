@@ -91,6 +91,14 @@ class LLaDA2(BlockCausal):
         return Sampling(block_length=32, remasking="threshold", threshold=0.95)
 
 
+class LLaDA21(LLaDA2):
+    """Trained to edit what it has written. The thresholds are those of SGLang's sampler for it."""
+
+    @property
+    def defaults(self) -> Sampling:
+        return Sampling(block_length=32, remasking="joint_threshold", threshold=0.5)
+
+
 def _split(fused: Tensor, config: Any) -> list[Tensor]:
     heads = (config.num_attention_heads, config.num_key_value_heads, config.num_key_value_heads)
     return [part.clone() for part in fused.split([n * config.head_dim for n in heads])]

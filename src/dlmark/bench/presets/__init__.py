@@ -12,6 +12,7 @@ BEYOND = (
     "sharpness",
     "sharp-exact",
     "steering",
+    "samplers",
     "correctness",
     "json-answers",
     "designs",

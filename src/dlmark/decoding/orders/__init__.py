@@ -7,6 +7,7 @@ from dlmark.decoding.orders.margin import Margin
 from dlmark.decoding.orders.maskgit_plus import MaskGitPlus
 from dlmark.decoding.orders.origin import Origin
 from dlmark.decoding.orders.random import Random
+from dlmark.decoding.orders.rewriting import JointThreshold, Renoise
 from dlmark.decoding.orders.threshold import Threshold
 
 ORDERS: dict[str, type[Order]] = {
@@ -18,4 +19,6 @@ ORDERS: dict[str, type[Order]] = {
     "maskgit_plus": MaskGitPlus,
     "topk_margin": Margin,
     "origin": Origin,
+    "joint_threshold": JointThreshold,
+    "renoise": Renoise,
 }

@@ -54,6 +54,7 @@ class Rule(NamedTuple):
 class Order(ABC):
     reads: ClassVar[tuple[str, ...]] = ()  # of the settings that only some orders have a use for
     paces_itself: ClassVar[bool] = False  # it may commit more than its quota
+    rewrites: ClassVar[bool] = False  # a block is a draft, until it is final
 
     def __init__(self, settings: OrderSettings) -> None:
         self.settings = settings

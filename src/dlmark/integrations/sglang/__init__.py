@@ -1,23 +1,36 @@
 """The plug-in for SGLang: `--dllm-algorithm Dlmark`. docs/engines.md is its manual."""
 
-import re
+import inspect
+import pkgutil
+from dataclasses import fields, is_dataclass
 
 from dlmark.errors import InputError
 
-# The plug-in leans on SGLang's inner workings. `make test-sglang` is the test of a new version.
-_SUPPORTED, _SUPPORTED_IN_WORDS = re.compile(r"1\.0\.[1-9]"), "1.0.1 and later 1.0 releases"
+# The plug-in leans on SGLang's inner workings: each name with the arguments or fields it must have.
+_NEEDS = {
+    "dllm.algorithm.base:DllmAlgorithm.step": ("forward_batch", "full_logits", "states"),
+    "dllm.algorithm.base:DllmAlgorithm.max_steps": ("block_size",),
+    "dllm.algorithm.base:DllmAlgorithm.validate_request": ("req",),
+    "dllm.algorithm.base:DllmAlgorithm.configure_server_args": ("server_args",),
+    "dllm.config:DllmConfig.from_server_args": ("server_args",),
+    "managers.tokenizer_manager:TokenizerManager.generate_request": ("obj", "request"),
+    "model_executor.forward_batch_info:ForwardBatch": (
+        *("rids", "input_ids", "positions", "seq_lens", "dllm_prompt_mask"),
+    ),
+}
 
 
 def register() -> None:
     """SGLang logs a plug-in's error and goes on. It then stops, at the algorithm's unknown name."""
     import sglang
 
-    if not _SUPPORTED.match(sglang.__version__):
-        raise InputError(
-            f"dlmark marks in SGLang {_SUPPORTED_IN_WORDS}, and this is {sglang.__version__}"
-        )
-    from sglang.srt.dllm.algorithm import algo_name_to_cls
-
-    from dlmark.integrations.sglang.algorithm import Dlmark
-
-    algo_name_to_cls[Dlmark.__name__] = Dlmark
+    try:
+        for name, parts in _NEEDS.items():
+            found = pkgutil.resolve_name(f"sglang.srt.{name}")
+            has = [one.name for one in fields(found)] if is_dataclass(found) else None
+            if missing := set(parts) - set(has or inspect.signature(found).parameters):
+                raise AttributeError(f"{name} has no {min(missing)}")
+        from dlmark.integrations.sglang.launch import install
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"dlmark cannot mark in SGLang {sglang.__version__}: {error}") from error
+    install()

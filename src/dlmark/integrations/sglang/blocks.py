@@ -11,18 +11,20 @@ from torch import Tensor
 
 from dlmark.core.arrays import Ints
 from dlmark.core.randomness import row_generator
+from dlmark.decoding.drafts.edited import Edited
+from dlmark.decoding.drafts.step import take_steps
 from dlmark.decoding.settings import MOST_TOKENS
-from dlmark.decoding.step import take_turns
 from dlmark.decoding.turn import Turn
 from dlmark.errors import ModelError
 from dlmark.integrations.sglang.policy import Policy
+from dlmark.marking.open_block import OpenBlock
 from dlmark.marking.policy import STEER_WITHIN
 from dlmark.marking.start import start_mark
 
 
 class Status(IntEnum):
     WRITING = 0
-    DONE = 1  # it was whole before this step, so the model has seen its final tokens
+    DONE = 1  # this step changed nothing, so the model has seen its final tokens
     FAILED = 2
 
 
@@ -45,10 +47,40 @@ class _Output:
             end_ids=_end_ids(request),
         )
         self._end, self._steps = len(prompt) + length, 0
-        self.last_masks: int | None = None  # they fall from step to step, until the next block
+        self._last_masks = 0  # they fall from step to step, until the next block
+        self._draft: Edited | None = None
+        self.open_block: OpenBlock | None = None
 
-    def turn(self, masks: Ints) -> Turn:
-        number, self._steps, self.last_masks = self._steps, self._steps + 1, len(masks)
+    def turn(self, ids: Ints, start: int, masks: Ints, mask_id: int) -> Turn | Edited | None:
+        """The block's next step, if it needs one.
+
+        A retracted request has lost its unfinished block, on which clocks have been spent. Its
+        tokens are put back into `ids`, in place of a step.
+        """
+        if self._settings.order.rewrites:
+            return self._revision(ids, start, masks, mask_id)
+        token_at = self.mark.token_at
+        is_a_start = len(masks) >= self._last_masks or len(ids) == 1
+        if is_a_start and (lost := [at for at in masks.tolist() if token_at(at) is not None]):
+            ids[np.array(lost) - start] = np.array(list(map(token_at, lost)))
+            return None
+        return self._turn(masks) if len(masks) else None
+
+    def _revision(self, ids: Ints, start: int, masks: Ints, mask_id: int) -> Edited | None:
+        draft = self._draft
+        if draft is None or not start <= draft.first < start + len(ids):
+            if not len(masks):
+                return None
+            number = draft.number if draft else 0
+            draft = Edited(self._settings, masks, mask_id, len(masks), number, self._rng, self.mark)
+            self._draft = draft
+        if (ids[draft.first - start :] != draft.tokens).any():
+            ids[draft.first - start :] = draft.tokens
+            return None
+        return None if draft.is_final else draft
+
+    def _turn(self, masks: Ints) -> Turn:
+        number, self._steps, self._last_masks = self._steps, self._steps + 1, len(masks)
         if self.mark.plan.steers:
             # SGLang fills the last block and cuts it to length, so no evidence may rest past that.
             if masks[0] >= self._end:
@@ -75,34 +107,39 @@ class Blocks:
         `starts` [rows] are the blocks' positions, `is_open` [rows, block] is true at the masks,
         and `logits` is [rows * block, vocabulary]. A row whose request is None fails.
         """
-        status = np.where(is_open.any(axis=1), Status.WRITING, Status.DONE)
-        turns: dict[int, Turn] = {}
-        for row in (status == Status.WRITING).nonzero()[0].tolist():
-            if requests[row] is None:
-                status[row] = Status.FAILED
-                continue
-            output, masks = self._output(requests[row]), starts[row] + is_open[row].nonzero()[0]
-            token_at = output.mark.token_at
-            # A retracted request has lost its unfinished block, on which clocks have been spent.
-            was_stepped = output.last_masks is not None and len(masks) >= output.last_masks
-            if was_stepped and (lost := [at for at in masks.tolist() if token_at(at) is not None]):
-                ids[row, lost - starts[row]] = list(map(token_at, lost))
-            else:
-                turns[row] = output.turn(masks)
+        before, has_failed = ids.copy(), np.zeros(len(ids), dtype=bool)
+        turns: dict[int, Turn | Edited] = {}
+        for row, request in enumerate(requests):
+            masks = starts[row] + is_open[row].nonzero()[0]
+            if request is None:
+                has_failed[row] = len(masks) > 0
+            elif turn := self._output(request).turn(ids[row], starts[row], masks, self._mask_id):
+                turns[row] = turn
 
-        rows = list(turns)
-        if rows:
-            places = [row * ids.shape[1] + turns[row].positions - starts[row] for row in rows]
-            outcomes = take_turns([turns[row] for row in rows], self._at(logits, places))
-            for row, commits in zip(rows, outcomes, strict=True):
+        if turns:
+            places = [
+                row * ids.shape[1] + one.positions - starts[row] for row, one in turns.items()
+            ]
+            outcomes = take_steps(list(turns.values()), self._at(logits, places))
+            for row, commits in zip(turns, outcomes, strict=True):
                 if isinstance(commits, ModelError):
-                    status[row] = Status.FAILED
+                    has_failed[row] = True
+                    self._outputs.pop(requests[row])
                 else:
                     for position, token in commits:
                         ids[row, position - starts[row]] = token
+        status = np.where((ids == before).all(axis=1), Status.DONE, Status.WRITING)
+        status[has_failed] = Status.FAILED
         # Any token but the mask lets a failed block finish, and with it its request.
-        ids[is_open & (status == Status.FAILED)[:, None]] = int(self._mask_id == 0)
+        ids[is_open & has_failed[:, None]] = int(self._mask_id == 0)
         return status
+
+    def open_block(self, request: Any, first: int, size: int) -> OpenBlock:
+        """For a sampler that SGLang runs itself."""
+        output = self._output(request)
+        if output.open_block is None or output.open_block.first != first:
+            output.open_block = OpenBlock.of(output.mark, first, size)
+        return output.open_block
 
     def _output(self, request: Any) -> _Output:
         if request not in self._outputs:

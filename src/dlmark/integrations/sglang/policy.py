@@ -1,10 +1,9 @@
 """The operator's YAML file, and what it makes of each request."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,26 @@ from dlmark.core.settings import Settings, declared, given, refuse_unknown, sett
 from dlmark.decoding import serving
 from dlmark.decoding.settings import Sampling
 from dlmark.errors import InputError
+from dlmark.generation.answer_log import AnswerLog
 from dlmark.key import Key
+from dlmark.marking.open_block import NEEDS_STEERING
 from dlmark.marking.policy import POLICIES, Marking, Plan
+from dlmark.models.chat import titles_of
+from dlmark.models.configs import llada2_version, refuse_llada_2_2
 
 TAG_PARAMETER, KEY_VARIABLE = "dlmark_tag", "DLMARK_KEY"
+GEMMA, NEMOTRON = "DiffusionGemmaForBlockDiffusion", "NemotronLabsDiffusionModel"
 # SGLang's warm-up and health checks are greedy, and ask for at most this many tokens.
 _PROBE_TOKENS = 8
 # What an exact mark asks of a request. SDAR's own defaults are 0.6, 20 and 0.95.
-_LEAST_RANDOM = Sampling(temperature=0.5, top_k=20, top_p=0.8, remasking="threshold")
+_LEAST_RANDOM: dict[str, Any] = {"temperature": 0.5, "top_k": 20, "top_p": 0.8}
 _IGNORED = ("min_p", "logit_bias", "json_schema", "regex", "ebnf", "structural_tag")
+# SGLang's sampler for DiffusionGemma reads these from the same file.
+_OF_RENOISE = (
+    *("max_denoising_steps", "sampler_config", "temperature_schedule", "t_min", "t_max", "seed"),
+    *("stopping_config", "confidence_threshold", "stability_threshold"),
+    *("use_temperature_table", "capture_input_preparation"),
+)
 
 
 @dataclass(frozen=True)
@@ -39,14 +49,16 @@ class PlugInSettings(Settings):
     request_tags: str = setting(
         "refuse", "whether a request names its tag", choices=("refuse", "allow", "require")
     )
-    threshold: float = setting(0.95, "commit every token this sure", above=0, most=1)
+    answer_log: str | None = setting(None, "a file for one line about each answer")
+    threshold: float | None = setting(None, "commit every token this sure", above=0, most=1)
+    edit_threshold: float | None = setting(None, "LLaDA2.1's, for its edits", least=0, most=1)
     fdfo: bool = setting(False, "allow SGLang's FDFO scheduling, which breaks on retraction")
     block_size: int | None = setting(None, "SGLang's own; else the model's", least=1)
 
     @classmethod
-    def of(cls, document: Mapping[Any, Any]) -> "PlugInSettings":
+    def of(cls, document: Mapping[Any, Any], others: Collection[str] = ()) -> "PlugInSettings":
         values = {str(name): value for name, value in document.items()}
-        refuse_unknown(values, [one.name for one in declared(cls)])
+        refuse_unknown(values, [*(one.name for one in declared(cls)), *others])
         for one in declared(cls):
             if one.kind is float and isinstance(values.get(one.name), str):
                 with suppress(ValueError):  # PyYAML takes 1e-6 for text
@@ -60,7 +72,18 @@ class Policy:
     Requests are SGLang's `Req`.
     """
 
-    def __init__(self, settings: PlugInSettings, folder: Path, tokenizer: Any) -> None:
+    def __init__(
+        self,
+        document: Mapping[Any, Any],
+        folder: Path,
+        tokenizer: Any,
+        model_name: str,
+        config: dict[str, Any],
+    ) -> None:
+        is_gemma = GEMMA in config["architectures"]
+        settings = PlugInSettings.of(document, _OF_RENOISE if is_gemma else ())
+        self.sampler = _sampler(settings, model_name, config)
+        self.log = AnswerLog(_path(folder, settings.answer_log)) if settings.answer_log else None
         keys = _keys(settings, folder)
         self.settings, self.key = settings, keyring.marking_key(keys, tokenizer)
         if settings.request_tags != "refuse" and not self.key.engine.tags:
@@ -71,10 +94,14 @@ class Policy:
         self.marking = serving.Policy(
             self.key,
             Marking(**marking),
-            replace(_LEAST_RANDOM, threshold=settings.threshold),
+            replace(self.sampler, **_LEAST_RANDOM),
             fallback="auto",
             keys=len(keys),
         )
+        if is_gemma and (
+            self.marking.name == "exact" or not self.marking.plan(self.sampler).steers
+        ):
+            raise InputError(NEEDS_STEERING)
 
     def refusal(self, request: Any) -> str | None:
         """Why this request cannot be served as it asks, if it cannot."""
@@ -90,11 +117,11 @@ class Policy:
         return None
 
     def sampling(self, request: Any) -> Sampling:
-        asked, threshold = request.sampling_params, self.settings.threshold
-        if _is_greedy(request):
-            return _sampling(0, 0, 1, threshold)
-        keeps_all = asked.top_k >= self.vocabulary_size
-        return _sampling(asked.temperature, 0 if keeps_all else asked.top_k, asked.top_p, threshold)
+        asked = request.sampling_params
+        if _is_greedy(request) or self.sampler.remasking == "renoise":  # which SGLang samples
+            return self.sampler
+        top_k = 0 if asked.top_k >= self.vocabulary_size else asked.top_k
+        return replace(self.sampler, temperature=asked.temperature, top_k=top_k, top_p=asked.top_p)
 
     def plan(self, request: Any) -> Plan:
         is_excused = _is_probe(request) and self.marking.name == "exact"
@@ -120,8 +147,7 @@ class Policy:
 
 def _keys(settings: PlugInSettings, folder: Path) -> list[Key]:
     if settings.key is not None:
-        path = folder / os.path.expanduser(settings.key)  # noqa: PTH111 (Path's raises)
-        return list(keyring.read_keys(path).values())
+        return list(keyring.read_keys(_path(folder, settings.key)).values())
     if not (content := os.environ.get(KEY_VARIABLE)):
         raise InputError(
             "name a key file as `key:` in the YAML file of --dllm-algorithm-config, or put the "
@@ -130,15 +156,25 @@ def _keys(settings: PlugInSettings, folder: Path) -> list[Key]:
     return [Key.from_json(content, source=KEY_VARIABLE)]
 
 
-@lru_cache(maxsize=256)  # one object for requests that sample alike, so that a step groups them
-def _sampling(temperature: float, top_k: int, top_p: float, threshold: float) -> Sampling:
-    return Sampling(
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        remasking="threshold",
-        threshold=threshold,
-    )
+def _path(folder: Path, name: str) -> Path:
+    return folder / os.path.expanduser(name)  # noqa: PTH111 (Path's raises)
+
+
+def _sampler(settings: PlugInSettings, name: str, config: dict[str, Any]) -> Sampling:
+    """Greedy, with the thresholds of SGLang's own algorithm for the model."""
+    architectures, titles = config["architectures"], titles_of(name)
+    is_llada2 = "LLaDA2MoeModelLM" in architectures
+    if is_llada2:
+        refuse_llada_2_2(name, config, titles)
+    if GEMMA in architectures:
+        usual = Sampling(remasking="renoise")
+    elif NEMOTRON in architectures:
+        usual = Sampling(remasking="threshold", threshold=0.9)
+    elif settings.edit_threshold is not None or (is_llada2 and llada2_version(titles) == "2.1"):
+        usual = Sampling(remasking="joint_threshold", threshold=0.5)
+    else:
+        usual = Sampling(remasking="threshold", threshold=0.95)
+    return usual.changed(temperature=0, **given(Sampling, vars(settings)))
 
 
 def _is_greedy(request: Any) -> bool:
