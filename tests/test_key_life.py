@@ -4,14 +4,15 @@ import hashlib
 import json
 import shutil
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import DREAM, LLADA, ROOT, json_lines, make_key
+from helpers import DREAM, LLADA, ROOT, json_lines, make_key, marked_ids
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlmark import InputError, Key, KeyFileError, ModelError, detect, keyring
+from dlmark import InputError, Key, KeyFileError, ModelError, detect, judge, keyring
 from dlmark.core.states import Change, State
 from dlmark.receipts import Signer
 
@@ -162,6 +163,53 @@ def test_a_key_outlives_its_model(run, tmp_path, has_identity):
     (moved / "0.key").write_text(json.dumps(stored))
     status, out, err = run("key", "keep", moved)
     assert (status, "a.key.tokenizer" in out, "0.key" in err) == (1, True, True)
+
+
+def test_a_key_that_cannot_be_tried_is_named_and_gives_no_clean_verdict(
+    run, key, marked, human, tmp_path
+):
+    lost = Key.from_json(make_key("pair", LLADA, 1).to_json().replace(LLADA, "/gone/for/good"))
+    for text, verdict in (
+        (marked, "watermark found"),
+        (human[:3000], "not fully checked"),
+        ("Hi", "not fully checked"),
+    ):
+        found = judge(text, [lost, key])
+        assert found == replace(judge(text, key), keys_not_tried=(lost.id,))
+        assert found.verdict == verdict
+    for keys in (lost, [lost, replace(lost, secret=bytes(32))]):
+        with pytest.raises(ModelError, match="/gone/for/good"):
+            detect(marked, keys)
+
+    key.save(tmp_path / "a.key")
+    lost.save(tmp_path / "b.key")
+    (path := tmp_path / "a.txt").write_text(human[:3000])
+    _, out, err = run("detect", path, "--key", tmp_path)
+    assert ("not fully checked" in out, "b.key" in err, "/gone/for/good" in err) == (True,) * 3
+    status, out, _ = run("detect", path, "--key", tmp_path, "--tokenizer", LLADA)
+    assert (status, "no watermark found" in out) == (0, True)
+
+
+def test_a_finding_under_a_compromised_key_says_so_and_is_never_confirmed():
+    sound, other = make_key("layered"), make_key("layered", number=1)
+    strong, weak = (marked_ids(one, size, 50) for one, size in ((sound, 300), (other, 150)))
+    text = [*strong, *range(300), *weak]
+
+    def spans(found):
+        return {(one.key_id, one.confirmed, one.compromised_since) for one in found.spans}
+
+    found = judge(text, [sound, other])
+    assert spans(found) == {(sound.id, True, None), (other.id, True, None)}
+    found = judge(text, [sound, other.with_state("compromised", since=LEAK)])
+    assert (found.verdict, found.confirmed) == ("watermark found", True)
+    assert spans(found) == {(sound.id, True, None), (other.id, False, LEAK)}
+
+    keys = [sound, other, sound.with_state("compromised", since=LEAK)]  # the first is a stale copy
+    leaked = judge(text, keys)
+    assert (leaked.p_value, leaked.compromised_since) == (found.p_value, LEAK)
+    assert (leaked.confirmed, LEAK in leaked.caveat) == (False, True)
+    assert leaked.verdict == "watermark found, under a compromised key"
+    assert judge(list(range(300)), keys) == judge(list(range(300)), [sound, other])
 
 
 def test_receipts_outlive_their_signing_key(run, tmp_path):
