@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from dlmark.core.arrays import Floats, Ints
+from dlmark.core.arrays import Floats, Ints, Rng
 from dlmark.core.clocks import draw
 from dlmark.key import Key
 from dlmark.marking.mark import Mark
@@ -54,6 +55,31 @@ class Chain:
                 token = int(options[draw(weights, rng)])
             written.append(token)
         return written
+
+    def openings(self, count: int, rng: Rng) -> Ints:
+        return self._pairs[1][rng.integers(len(self._ids), size=count)]
+
+    def followers(self, tokens: Ints, count: int, rng: Rng) -> Ints:
+        """So many draws of what follows each token."""
+        starts, following = self._pairs
+        first, size = starts[tokens, None], (starts[tokens + 1] - starts[tokens])[:, None]
+        return following[first + (size * rng.random((len(tokens), count))).astype(np.int64)]
+
+    def chances(self, tokens: Ints, following: Ints) -> Floats:
+        """With a floor for the pairs and the tokens that it never saw."""
+        places = np.full(max(tokens.max(), following.max(), len(self.places)) + 1, -1)
+        places[list(self.laws)] = np.arange(len(self.laws))
+        table = np.full((len(self.laws) + 1,) * 2, 1 / len(self.laws))
+        for token, (options, weights) in self.laws.items():
+            table[places[token]] = weights.min() / 2
+            table[places[token], places[options]] = weights
+        return table[places[tokens], places[following]]
+
+    @cached_property
+    def _pairs(self) -> tuple[Ints, Ints]:
+        """Where each token's followers start, and all followers in the order of those tokens."""
+        ids = np.array(self._ids)
+        return np.append(0, np.bincount(ids).cumsum()), np.roll(ids, -1)[ids.argsort(kind="stable")]
 
     def _marked(self, mark: Mark, position: int, options: Ints, weights: Floats) -> int:
         def likeliest(count: int) -> tuple[Ints, Floats]:
