@@ -258,7 +258,7 @@ def test_without_a_vocabulary_only_the_end_is_guarded():
 
 
 def test_the_settings_need_no_numba():
-    program = "import sys, dlmark.marking.mark; sys.exit('numba' in sys.modules)"
+    program = "import sys, dlmark.marking.policy; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 

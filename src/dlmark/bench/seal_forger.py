@@ -135,13 +135,14 @@ class SealForger:
         """The best stretches of each size, as rows of tokens and columns of cells."""
         numbers, width = self.runs.numbers, self.runs.width
         heights = np.pad(self.runs.values[numbers].astype(np.float32), ((0, 0), (1, 0))).cumsum(1)
-        pieces = []
-        for size in (size for size in _PIECE_RUNS if size <= numbers.shape[1]):
+        pieces: list[tuple[int, int, int]] = []
+        for size in (size for size in _PIECE_RUNS if size <= len(numbers[0])):
             sums = (heights[:, size:] - heights[:, :-size]).ravel()
             # A common stretch stands in many outputs, and is wanted once.
             many = min(len(sums), 100 * _PIECES_OF_A_SIZE)
             best = np.argpartition(-sums, many - 1)[:many]
-            rows, columns = np.divmod(best[(-sums[best]).argsort()], heights.shape[1] - size)
+            best = best[(-sums[best]).argsort()]
+            rows, columns = np.divmod(best, heights.shape[1] - size)
             ends = numbers[rows, columns] * len(self.runs.codes) + numbers[rows, columns + size - 1]
             kept = np.sort(np.unique(ends, return_index=True)[1])[:_PIECES_OF_A_SIZE]
             pieces += [(rows[index], columns[index], size) for index in kept]

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import asdict
-from functools import partial
+from typing import Any, cast
 
 from scipy import stats
 
@@ -13,13 +13,13 @@ from dlmark.bench.journal import Record
 from dlmark.bench.results import Cell, Table
 from dlmark.core.arrays import Ints
 from dlmark.core.vocabulary import Vocabulary
-from dlmark.detection.detector import detect, judge
+from dlmark.detection.detector import Text, detect, judge
 from dlmark.schemes.profiles import PROFILES
 
 _MOST_KEYS, _RATE = 24, 0.01
 _LENGTH, _NEWS_LENGTHS = 200, (200, 1000, 5000)
 _BY_RULE = "layered, the command's rule"
-_SCHEMES = {
+_SCHEMES: dict[str, tuple[str, dict[str, Any]]] = {
     "layered": ("layered", {}),
     _BY_RULE: ("layered", {}),
     "pair": ("pair", {}),
@@ -40,7 +40,8 @@ METHOD = (
 
 def table(bench: Bench) -> Table:
     windows, keys = dict(_windows(bench)), min(_MOST_KEYS, bench.count)
-    schemes = _SCHEMES | {name: (name, {}) for name in bench.schemes}
+    schemes = dict(_SCHEMES)
+    schemes.update((name, (name, {})) for name in bench.schemes)
     rows: list[list[Cell]] = [["Texts", *map(len, windows.values())]]
     for part, name in bench.stages("single keys", list(schemes)):
         rows.append([name])
@@ -71,16 +72,17 @@ def _windows(bench: Bench) -> Iterator[tuple[str, list[Ints]]]:
 
 
 def _rates(
-    bench: Bench, name: str, scheme: str, settings: dict[str, object], texts: list[Ints], keys: int
+    bench: Bench, name: str, scheme: str, settings: dict[str, Any], texts: list[Ints], keys: int
 ) -> list[float]:
-    key = partial(bench.key, scheme, None, **settings)
-
     def make(done: int) -> Iterator[Record]:
         for number in range(done, keys):
-            results = (judge if name == _BY_RULE else detect)(texts, key(number), fpr=_RATE)
+            key = bench.key(scheme, number=number, **settings)
+            results = (judge if name == _BY_RULE else detect)(
+                cast(list[Text], texts), key, fpr=_RATE
+            )
             yield {"flagged": sum(result.watermarked for result in results)}
 
     digest = hashlib.sha256(b"".join(ids.tobytes() for ids in texts)).hexdigest()
-    recipe = [bench.model_name, asdict(key(0).settings), len(texts), digest]
+    recipe = [bench.model_name, asdict(bench.key(scheme, **settings).settings), len(texts), digest]
     records = bench.remembered(f"single keys, {name}", recipe, keys, make)
     return [record["flagged"] / len(texts) for record in records]

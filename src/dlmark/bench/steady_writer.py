@@ -14,7 +14,6 @@ from dlmark.marking.batch.layout import TURN, UNKNOWN, Shortlists
 from dlmark.marking.batch.slots import SlotMark
 from dlmark.marking.policy import Marking
 
-
 _OPTIONS, _SHARPNESS, _AT_ONCE = 12, 3, 250
 
 

@@ -58,6 +58,11 @@ def inner(function: F, **options: Any) -> F:
     return part(function, _nrt=False, **options)
 
 
+def inlined(function: F) -> F:
+    """An inner part that is too small to be worth a call."""
+    return inner(function, forceinline=True)
+
+
 def vectorised(function: F) -> F:
     """An inner part whose sums may be taken in any order."""
     return inner(function, fastmath={"reassoc"})

@@ -1,9 +1,9 @@
 """Strings and comments, and where they hold prose."""
 
 from dlmark.core.arrays import Ints
+from dlmark.core.compiled import inlined
 from dlmark.marking.guard import state as at
 from dlmark.marking.guard.classes import NEWLINE, SPACE
-from dlmark.marking.guard.compiling import part
 from dlmark.marking.guard.spelling import BETWEEN, LETTERS, WORD
 from dlmark.marking.guard.state import revoke
 
@@ -14,7 +14,7 @@ _LONG_STRING, _LONG_COMMENT = 5 * WORD, 2 * WORD
 _CODE_SIGNS = tuple(map(ord, "=<>{}[]|^_$+@~"))
 
 
-@part
+@inlined
 def is_inner_prose(state: Ints) -> bool:
     """A list of words, such as a command, is told from prose by its lack of common words."""
     if state[at.SEALED] | state[at.INNER_CODE] | state[at.HOLES] | state[at.TICKED]:
@@ -24,7 +24,7 @@ def is_inner_prose(state: Ints) -> bool:
     )
 
 
-@part
+@inlined
 def open_inner(state: Ints, inner: int, is_sealed: bool) -> None:
     state[at.INNER], state[at.SEALED] = inner, is_sealed or state[at.SEALS_LINE] != 0
     state[at.INNER_CODE] = state[at.HOLES] = state[at.TICKED] = state[at.WAS_PROSE] = 0
@@ -32,21 +32,21 @@ def open_inner(state: Ints, inner: int, is_sealed: bool) -> None:
     _doubt(state)
 
 
-@part
+@inlined
 def close_inner(state: Ints) -> None:
     state[at.INNER], state[at.WANTED], state[at.LINE_FROM] = NONE, WORD, state[at.TOKEN]
     state[at.INK] += 3  # past all that is special at the start of a line
     state[at.MAY_BE_KEY] = 0
 
 
-@part
+@inlined
 def _doubt(state: Ints) -> None:
     """The text must show again that it is prose."""
     state[at.WANTED] = _LONG_STRING if state[at.INNER] == STRING else _LONG_COMMENT
     state[at.HAS_COMMON_WORD] = 0
 
 
-@part
+@inlined
 def _next_line(state: Ints) -> None:
     if state[at.INNER_CODE] == FOR_LINE or not state[at.INK]:
         state[at.INNER_CODE] = 0
@@ -57,7 +57,7 @@ def _next_line(state: Ints) -> None:
     state[at.LINE_FROM] = state[at.TOKEN]
 
 
-@part
+@inlined
 def read_escaped(state: Ints, kind: int, code: int) -> int:
     """The kind of character that an escape stands for."""
     state[at.ESCAPED] = state[at.REPEATS] = 0
@@ -70,7 +70,7 @@ def read_escaped(state: Ints, kind: int, code: int) -> int:
     return kind
 
 
-@part
+@inlined
 def read_inner(state: Ints, kind: int, code: int) -> None:
     inner, previous = state[at.INNER], state[at.PREVIOUS]
     if kind == SPACE:

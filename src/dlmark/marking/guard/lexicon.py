@@ -7,8 +7,8 @@ import numpy as np
 from numba.extending import register_jitable
 
 from dlmark.core.arrays import Ints
+from dlmark.core.compiled import inlined
 from dlmark.marking.guard import words
-from dlmark.marking.guard.compiling import part
 
 HASH_BITS, _SLOT_BITS = 30, 13
 SLOTS = 1 << _SLOT_BITS
@@ -23,7 +23,7 @@ _MEANING_BITS = 27
 _STEM = 5  # letters that give a fixed word away, before it is finished
 
 
-@register_jitable(_nrt=False)  # type: ignore[untyped-decorator]
+@register_jitable(_nrt=False)
 def extended(hashed: int, code: int) -> int:
     """The hash of a sequence, with one more character or token."""
     return ((hashed ^ hashed >> 15) + code) * 0x278DDE6D & (1 << HASH_BITS) - 1
@@ -65,7 +65,7 @@ def table() -> Ints:
     return slots
 
 
-@part
+@inlined
 def meaning_of(slots: Ints, hashed: int) -> int:
     slot = hashed >> HASH_BITS - _SLOT_BITS
     while slots[slot] and slots[slot] >> _MEANING_BITS != hashed:

@@ -5,11 +5,13 @@ may enter, and above them the language of the text.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dlmark.core.arrays import Ints
+from dlmark.core.compiled import compiled, inlined, lean
 from dlmark.core.vocabulary import Vocabulary
 from dlmark.marking.guard import lexicon
 from dlmark.marking.guard import state as at
@@ -32,7 +34,6 @@ from dlmark.marking.guard.classes import (
     Classes,
     classes_of,
 )
-from dlmark.marking.guard.compiling import compiled, inlined, part
 from dlmark.marking.guard.lexicon import SLOTS, extended, meaning_of
 from dlmark.marking.guard.prompt import MOST_TOKENS, WHOLE_NAME, is_in_prompt, remember
 from dlmark.marking.guard.spans import end_run, is_prose, read_character
@@ -63,14 +64,14 @@ def start(vocabulary: Vocabulary | None, prompt_ids: Sequence[int] | Ints, state
     _read_prompt(classes_of(vocabulary), state, prompt)
 
 
-@compiled
+@lean
 def settle(classes: Classes, state: Ints, token: int) -> None:
     """The next token from the left is final."""
     if len(classes.entries):
-        _read(classes, state, np.int64(token))
+        _read(classes, state, np.int64(token))  # type: ignore[arg-type]
 
 
-@compiled
+@lean
 def survey(classes: Classes, state: Ints, draft: Ints, permits: NDArray[np.uint8]) -> None:
     """Write a permit for each token that follows the settled ones. -1 is an unknown token."""
     if not len(classes.entries):
@@ -88,12 +89,12 @@ def survey(classes: Classes, state: Ints, draft: Ints, permits: NDArray[np.uint8
         state[place], state[at.SAVED + place] = state[at.SAVED + place], 0
 
 
-@inlined
+@partial(compiled, inline="always")
 def may_enter(classes: Classes, state: Ints, permit: int, token: int) -> bool:
-    return _may_enter(classes.entries, state, np.int64(permit), np.int64(token))
+    return _may_enter(classes.entries, state, np.int64(permit), np.int64(token))  # type: ignore[arg-type]
 
 
-@part
+@inlined
 def _may_enter(entries: Ints, state: Ints, permit: int, token: int) -> bool:
     if not permit or token < 0:
         return False
@@ -108,7 +109,7 @@ def _may_enter(entries: Ints, state: Ints, permit: int, token: int) -> bool:
     return not (entry & CAPITAL and is_in_prompt(state, extended(hashed, WHOLE_NAME)))
 
 
-@part
+@inlined
 def _characters(entries: Ints, token: int) -> tuple[int, int]:
     """Where a token's characters start and stop."""
     if not 0 <= token < len(entries) - SLOTS - 1:
@@ -118,7 +119,7 @@ def _characters(entries: Ints, token: int) -> tuple[int, int]:
     return entry >> START_SHIFT & mask, following >> START_SHIFT & mask
 
 
-@part
+@inlined
 def _last_four(state: Ints, token: int) -> int:
     """Note a token, and give the hash of the run of four that it ends."""
     token += 1
@@ -129,7 +130,7 @@ def _last_four(state: Ints, token: int) -> int:
     return four
 
 
-@compiled
+@lean
 def _read_prompt(classes: Classes, state: Ints, prompt: Ints) -> None:
     entries, hashed, is_name = classes.entries, 0, False
     for index in range(len(prompt)):
@@ -154,7 +155,7 @@ def _read_prompt(classes: Classes, state: Ints, prompt: Ints) -> None:
     state[at.LAST_TOKEN] = state[at.LAST_TWO] = state[at.LAST_THREE] = 0
 
 
-@compiled
+@lean
 def _read(classes: Classes, state: Ints, token: int) -> int:
     """Move the state past a token, and give its permit as far as the text to here shows."""
     entries, number = classes.entries, state[at.TOKEN]
@@ -198,7 +199,7 @@ def _read(classes: Classes, state: Ints, token: int) -> int:
     return int(permit | (SYNTAX if has_syntax else 0) | state[at.LANGUAGE] << _LANGUAGE_SHIFT)
 
 
-@part
+@inlined
 def _is_fixed(entries: Ints, state: Ints) -> bool:
     """Whether the letters so far are a number or a negation, or begin a name of the prompt."""
     hashed = state[at.HASH]

@@ -1,7 +1,7 @@
 """The prompt's names and runs of tokens, in a Bloom filter: its rare errors guard too much."""
 
 from dlmark.core.arrays import Ints
-from dlmark.marking.guard.compiling import part
+from dlmark.core.compiled import inlined
 from dlmark.marking.guard.lexicon import HASH_BITS
 from dlmark.marking.guard.state import FILTER, FILTER_SIZE
 
@@ -9,17 +9,17 @@ MOST_TOKENS = 32_768  # more would fill the filter, and so guard everything
 WHOLE_NAME = 1  # as a last character, it tells a name from the beginning of one
 
 
-@part
+@inlined
 def _bits(hashed: int) -> int:
     mixed = hashed * 0x5851F42D >> 16
     return 1 << (mixed & 63) | 1 << (mixed >> 6 & 63) | 1 << (mixed >> 12 & 63)
 
 
-@part
+@inlined
 def remember(state: Ints, hashed: int) -> None:
     state[FILTER + (hashed * state[FILTER_SIZE] >> HASH_BITS)] |= _bits(hashed)
 
 
-@part
+@inlined
 def is_in_prompt(state: Ints, hashed: int) -> bool:
     return not _bits(hashed) & ~state[FILTER + (hashed * state[FILTER_SIZE] >> HASH_BITS)]

@@ -1,10 +1,10 @@
 """Fences, tags, formulas, brackets and lines of code, and where strings and comments open."""
 
 from dlmark.core.arrays import Ints
+from dlmark.core.compiled import inlined
 from dlmark.marking.guard import lexicon
 from dlmark.marking.guard import state as at
 from dlmark.marking.guard.classes import BREAK, DIGIT, LOWER, NEWLINE, SIGN, SPACE, UPPER, WIDE
-from dlmark.marking.guard.compiling import part
 from dlmark.marking.guard.inner import (
     BLOCK_COMMENT,
     DOCSTRING,
@@ -32,19 +32,19 @@ _AFTER_FENCE = tuple(code << CODE_BITS | code for code in (_TICK, _TILDE))
 _MOST_DEPTH = 62  # brackets further out are taken to hold keys
 
 
-@part
+@inlined
 def is_prose(state: Ints) -> bool:
     if state[at.INNER]:
         return is_inner_prose(state)
     return bool(not _is_code(state) and state[at.WANTED] <= 0)
 
 
-@part
+@inlined
 def _is_code(state: Ints) -> bool:
     return bool(state[at.SPAN] | state[at.DEPTH] | state[at.CODE_LINE])
 
 
-@part
+@inlined
 def read_character(slots: Ints, state: Ints, kind: int, code: int) -> None:
     if state[at.PHASE] == LETTERS and kind >= WIDE:
         end_run(state, lexicon.meaning_of(slots, state[at.HASH]))
@@ -81,7 +81,7 @@ def read_character(slots: Ints, state: Ints, kind: int, code: int) -> None:
         state[at.BEFORE_PREVIOUS], state[at.PREVIOUS] = previous, code
 
 
-@part
+@inlined
 def end_run(state: Ints, meaning: int) -> None:
     """Act on a finished run of letters."""
     state[at.MEANING] = meaning
@@ -102,12 +102,12 @@ def end_run(state: Ints, meaning: int) -> None:
             _change_span(state, TAG - span)
 
 
-@part
+@inlined
 def _fence(code: int) -> int:
     return TICK_FENCE if code == _TICK else TILDE_FENCE
 
 
-@part
+@inlined
 def _is_fence(state: Ints, code: int) -> bool:
     """Whether the third of these characters opens or closes one."""
     if code not in (_TICK, _TILDE):
@@ -118,7 +118,7 @@ def _is_fence(state: Ints, code: int) -> bool:
     return bool(not inner or inner == LINE_COMMENT or state[at.INK] + state[at.INDENT] == 2)
 
 
-@part
+@inlined
 def _change_span(state: Ints, span: int) -> None:
     if state[at.INNER]:
         close_inner(state)
@@ -129,14 +129,14 @@ def _change_span(state: Ints, span: int) -> None:
     state[at.PARENTHESES] = state[at.AT_KEY] = 0
 
 
-@part
+@inlined
 def _take_line_for_code(state: Ints) -> None:
     if state[at.SPAN] == PROSE:
         state[at.CODE_LINE] = 1
         revoke(state, state[at.LINE_FROM])
 
 
-@part
+@inlined
 def _end_line(state: Ints, ends_inner: bool) -> None:
     previous = state[at.PREVIOUS]
     is_key = previous == ord(":") and state[at.MAY_BE_KEY] and not state[at.INDENT]
@@ -148,7 +148,7 @@ def _end_line(state: Ints, ends_inner: bool) -> None:
     state[at.LINE_FROM] = state[at.TOKEN]
 
 
-@part
+@inlined
 def _read_verbatim(state: Ints, kind: int, code: int) -> None:
     span, repeats = state[at.SPAN], state[at.REPEATS]
     if span == FORMULA:
@@ -164,7 +164,7 @@ def _read_verbatim(state: Ints, kind: int, code: int) -> None:
             state[at.REPEATS] = 2
 
 
-@part
+@inlined
 def _read_outer(state: Ints, kind: int, code: int) -> None:
     previous = state[at.PREVIOUS]
     if state[at.INK] <= 2 or state[at.MAY_BE_KEY]:
@@ -184,7 +184,7 @@ def _read_outer(state: Ints, kind: int, code: int) -> None:
             _read_bracket(state, code)
 
 
-@part
+@inlined
 def _read_start_of_line(state: Ints, kind: int, code: int) -> None:
     ink, indent, previous = state[at.INK], state[at.INDENT], state[at.PREVIOUS]
     is_code = False
@@ -208,7 +208,7 @@ def _read_start_of_line(state: Ints, kind: int, code: int) -> None:
         _take_line_for_code(state)
 
 
-@part
+@inlined
 def _opens_comment(state: Ints, kind: int, code: int) -> bool:
     """In a language that no fence names, it takes only the forms that can be nothing else."""
     dialect, previous, before = state[at.DIALECT], state[at.PREVIOUS], state[at.BEFORE_PREVIOUS]
@@ -226,7 +226,7 @@ def _opens_comment(state: Ints, kind: int, code: int) -> bool:
     return bool(dialect == lexicon.DASH_DIALECT and previous == ord("-") and code == ord("-"))
 
 
-@part
+@inlined
 def _span_opened(state: Ints, kind: int, code: int) -> int:
     if state[at.SPAN] or state[at.DEPTH]:
         return PROSE
@@ -238,7 +238,7 @@ def _span_opened(state: Ints, kind: int, code: int) -> int:
     return INLINE_CODE if code == _TICK and repeats == 1 else PROSE
 
 
-@part
+@inlined
 def _read_quote(state: Ints, code: int) -> None:
     is_triple, follows_letter = state[at.REPEATS] == 3, state[at.PHASE] == LETTERS
     if not is_triple:
@@ -259,7 +259,7 @@ def _read_quote(state: Ints, code: int) -> None:
     open_inner(state, DOCSTRING if is_docstring else STRING, is_raw or state[at.AT_KEY] != 0)
 
 
-@part
+@inlined
 def _read_bracket(state: Ints, code: int) -> None:
     follows_name = state[at.PHASE] == LETTERS or state[at.WORD_ODD] != 0
     if code in (ord("{"), ord("[")):

@@ -1,9 +1,9 @@
 """The word at hand: whether it is a name, an address, an identifier or a unit."""
 
 from dlmark.core.arrays import Ints
+from dlmark.core.compiled import inlined
 from dlmark.marking.guard import state as at
 from dlmark.marking.guard.classes import DIGIT, LOWER, NEWLINE, PIECE, SPACE, UPPER, WIDE
-from dlmark.marking.guard.compiling import part
 from dlmark.marking.guard.lexicon import extended
 from dlmark.marking.guard.state import revoke
 
@@ -20,13 +20,13 @@ _STOPS = tuple(map(ord, ".!?:\n\u3002\uff01\uff1f"))
 _SEPARATORS = tuple(map(ord, " .,:/"))
 
 
-@part
+@inlined
 def fix(state: Ints) -> None:
     state[at.WORD_FIXED] = 1
     revoke(state, state[at.WORD_FROM])
 
 
-@part
+@inlined
 def spell(state: Ints, kind: int, code: int) -> None:
     phase = state[at.PHASE]
     if kind == PIECE:
@@ -60,7 +60,7 @@ def spell(state: Ints, kind: int, code: int) -> None:
         state[at.NEAR_DIGIT] = state[at.NEAR_DIGIT] == 2 and code in _SEPARATORS
 
 
-@part
+@inlined
 def spell_simple(state: Ints, hashed: int, letters: int, last: int) -> None:
     """A space and a word in lower case, all at once. They follow a letter, well into a line."""
     state[at.WANTED] -= 0 if state[at.WORD_ODD] else WORD
@@ -70,7 +70,7 @@ def spell_simple(state: Ints, hashed: int, letters: int, last: int) -> None:
     state[at.INK] += letters
 
 
-@part
+@inlined
 def _add_letter(state: Ints, kind: int, code: int) -> None:
     phase, previous = state[at.PHASE], state[at.PREVIOUS]
     if phase != LETTERS:

@@ -1,7 +1,7 @@
 """The places in one output's row of state. Tokens are numbered from the output's first."""
 
 from dlmark.core.arrays import Ints
-from dlmark.marking.guard.compiling import part
+from dlmark.core.compiled import inlined
 
 (
     TOKEN,  # the number of the token at hand
@@ -65,7 +65,7 @@ FILTER = FILTER_SIZE + 1  # the prompt's names and runs of tokens
 STATE_WORDS = 8000
 
 
-@part
+@inlined
 def revoke(state: Ints, token: int) -> None:
     """Guard everything from this token to the one at hand."""
     state[REVOKED] = min(state[REVOKED], token)
