@@ -1,5 +1,6 @@
 """Entries side by side: each writes for the same prompts and seeds, and is read from its text."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,9 @@ from dlmark.bench.results import (
     share,
 )
 from dlmark.detection.detector import detect
+from dlmark.generation.calibration import tokens_needed
 from dlmark.key import Key
+from dlmark.models.base import Model
 
 LEVEL, ATTACK_LEVEL = 1e-3, 1e-2
 EXCERPT, _EXCERPT_STRIDE = 100, 20
@@ -86,6 +89,18 @@ def _run(bench: Bench, entry: Entry) -> Run:
 
 def excerpts(ids: list[int], length: int = EXCERPT) -> list[list[int]]:
     return [ids[end - length : end] for end in range(len(ids), length - 1, -_EXCERPT_STRIDE)]
+
+
+def median_need(model: Model, outputs: Sequence[list[int]], key: Key, fpr: float) -> Cell:
+    """The length from which an output is found. Nothing is extrapolated."""
+    needs = [tokens_needed(model, ids, key, fpr) for ids in outputs]
+    middle = median(n if n <= len(ids) else math.inf for n, ids in zip(needs, outputs, strict=True))
+    if math.isfinite(middle.high):
+        return middle
+    beyond = f"over {max(map(len, outputs))}"
+    if math.isfinite(middle.value):
+        return f"{middle.value:.0f} ({middle.low:.0f} to {beyond})"
+    return beyond
 
 
 def overview(title: str, runs: Sequence[Run], more: Mapping[str, Sequence[Cell]]) -> Table:

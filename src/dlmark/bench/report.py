@@ -10,6 +10,7 @@ from typing import Any
 
 from dlmark import __version__
 from dlmark.bench.exports import export, file_name
+from dlmark.bench.plots import draw
 from dlmark.bench.results import Estimate, Section, Table
 from dlmark.core.files import write_whole
 from dlmark.documents.pages import template
@@ -37,18 +38,37 @@ def _read(path: Path) -> Any:
 
 
 def write_report(out: Path, order: list[str]) -> Path:
-    def picture(section: dict[str, Any], number: int) -> str:
-        folder, blocks = out / "exports" / section["preset"], section["blocks"]
-        path = folder / f"{file_name(number, blocks[number - 1])}.svg"
-        if not path.exists():  # the results are older than exports, or these were removed
-            export(folder, blocks)
-        return "data:image/svg+xml;base64," + base64.b64encode(path.read_bytes()).decode()
-
     paths = [path for name in order if (path := out / "results" / f"{name}.json").exists()]
-    sections = list(map(_read, paths))
-    page = template("bench.html").render(sections=sections, picture=picture, version=__version__)
-    write_whole(out / "report.html", page)
-    return out / "report.html"
+    return _write_page(out / "report.html", "dlmark benchmarks", list(map(_read, paths)))
+
+
+def write_audit(out: Path, sections: dict[str, Section]) -> Path:
+    """One page that stands alone, and the same as JSON."""
+    records = [{"title": title, **asdict(section)} for title, section in sections.items()]
+    document = {"format": "dlmark-audit", "version": 1, "sections": records}
+    write_whole(out / "audit.json", json.dumps(document, indent=1))
+    saved = _read(out / "audit.json")["sections"]
+    return _write_page(out / "audit.html", "Watermark test report", saved)
+
+
+def _write_page(path: Path, title: str, sections: list[dict[str, Any]]) -> Path:
+    def picture(section: dict[str, Any], number: int) -> str:
+        block = section["blocks"][number - 1]
+        drawn = (
+            path.parent / "exports" / section.get("preset", "") / f"{file_name(number, block)}.svg"
+        )
+        image = drawn.read_bytes() if drawn.exists() else draw(block).encode()
+        return "data:image/svg+xml;base64," + base64.b64encode(image).decode()
+
+    values = {"heading": title, "sections": sections, "picture": picture, "version": __version__}
+    write_whole(path, template("bench.html").render(values))
+    return path
+
+
+def as_text(name: str, section: Section) -> str:
+    """In Markdown, without the plots."""
+    tables = [markdown(block) for block in section.blocks if isinstance(block, Table)]
+    return "\n\n".join([f"## {name}", section.method, *tables])
 
 
 def markdown(table: Table) -> str:

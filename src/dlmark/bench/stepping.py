@@ -1,7 +1,7 @@
 """What marking adds to generation: decoders that differ only in their mark take steps in turn."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,8 +51,18 @@ class TimedBatch(Denoiser):
         return timing.seconds(self._decoder.step, self._clock)
 
 
-def random_prompts(count: int, length: int) -> list[list[int]]:
-    return [np.random.default_rng(row).integers(3, 1000, length).tolist() for row in range(count)]
+@dataclass(frozen=True)
+class Cost:
+    step: float  # the seconds of a plain one
+    even: list[float]  # each marking's time against that, with the forward passes held equal
+    raw: list[float]
+
+
+def random_prompts(model: Model, count: int, length: int) -> list[list[int]]:
+    usable = np.setdiff1d(
+        np.arange(len(model.vocabulary.tokens))[:1000], model.tokenizer.all_special_ids
+    )
+    return [np.random.default_rng(row).choice(usable, length).tolist() for row in range(count)]
 
 
 def totals(batches: Sequence[TimedBatch], steps: int) -> list[float]:
@@ -61,24 +71,37 @@ def totals(batches: Sequence[TimedBatch], steps: int) -> list[float]:
     return [sum(times) for times in zip(*rounds, strict=True)]
 
 
-def marking_cost(
-    model: Model, key: Key, batches: Sequence[int], prompt_length: int = 8, **sampling: Any
-) -> Table:
+def cost(
+    model: Model,
+    prompts: Sequence[list[int]],
+    key: Key,
+    markings: Sequence[Marking],
+    **sampling: Any,
+) -> Cost:
     key = key.with_tokenizer(model.vocabulary)
-    key.engine.score(np.arange(len(model.vocabulary.tokens)))  # as in a server that has run a while
-    variants = [(None, Marking()), (key, Marking()), (key, STEERED)]
+    # As in a server that has run a while, all tokens have been seen and all code is compiled.
+    key.engine.score(np.arange(len(model.vocabulary.tokens)))
+    variants = [(None, Marking()), *((key, marking) for marking in markings)]
+    totals([TimedBatch(model, prompts[:1], *each, **sampling, length=2) for each in variants], 2)
+    runs = [TimedBatch(model, prompts, *each, **sampling, length=STEPS) for each in variants]
+    wholes = totals(runs, STEPS)
+    forward = sum(run.forward for run in runs) / len(runs)
+    even = [whole - run.forward + forward for whole, run in zip(wholes, runs, strict=True)]
+    return Cost(
+        even[0] / STEPS, *([one / times[0] for one in times[1:]] for times in (even, wholes))
+    )
+
+
+def marking_cost(model: Model, key: Key, batches: Sequence[int], prompt_length: int = 8) -> Table:
     rows: list[list[Cell]] = []
     for cached in (True, False) if model.can_cache else (False,):
         for size in batches:
-            steps = STEPS * (2 if size == 1 else 1)
-            prompts, own = random_prompts(size, prompt_length), replace(model, cached=cached)
-            runs = [TimedBatch(own, prompts, *each, **sampling, length=steps) for each in variants]
-            wholes = totals(runs, steps)
-            forward = sum(run.forward for run in runs) / len(runs)
-            even = [whole - run.forward + forward for whole, run in zip(wholes, runs, strict=True)]
-            ratios = [f"{one / times[0]:.3f}x" for times in (even, wholes) for one in times[1:]]
-            step = timing.duration(even[0] / steps)
-            rows.append(["with" if cached else "without", size, step, *ratios])
+            prompts = random_prompts(model, size, prompt_length)
+            found = cost(replace(model, cached=cached), prompts, key, [Marking(), STEERED])
+            ratios = [f"{ratio:.3f}x" for ratio in (*found.even, *found.raw)]
+            rows.append(
+                ["with" if cached else "without", size, timing.duration(found.step), *ratios]
+            )
     marks = ["Exact mark", "Steered"]
     columns = ["Cache", "Batch", "Plain step", *marks, *(f"{mark}, raw" for mark in marks)]
     return Table(f"Marked against plain, after a prompt of {prompt_length}", columns, rows)

@@ -1,6 +1,7 @@
 """Compare schemes, and run the paper's experiments. A run that is stopped goes on where it was."""
 
 import argparse
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from dlmark.schemes import scheme_names
 
 if TYPE_CHECKING:
     from dlmark.bench.context import Bench
+    from dlmark.models.base import Model
 
 _MODELS = {
     "judge": "gives perplexity (default: GPT-2)",
@@ -48,13 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "compare and forgery also take paper, robust, strict, and values to try, as in "
         "eth:delta=4,8. May be repeated",
     )
-    add(
-        "--attack",
-        dest="attacks",
-        metavar="NAME",
-        action="append",
-        help="for compare: remasked, translated, rewritten or all of these, and forged",
-    )
+    add_attack(parser, "for compare: remasked, translated, rewritten or all of these, and forged")
     add(
         "--run-model-code",
         action="store_true",
@@ -64,19 +60,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=int)
     add("--batch-size", metavar="N", type=int)
 
-    data = parser.add_argument_group("data (default: our prompts, and public data as it is needed)")
-    data.add_argument("--data", metavar="FOLDER", type=Path, help="see docs/benchmarks.md")
-    data.add_argument("--human", metavar="FILE", help="human texts, as for detect")
+    data = add_texts(parser, "data (default: our prompts, and public data as it is needed)")
     source = data.add_mutually_exclusive_group().add_argument
     source("--prompts", metavar="FILE", help="as for generate")
     source("--public-prompts", action="store_true", help="those of WaterBench")
-    data.add_argument("--prompt-field", metavar="FIELD", default="prompt", help="(default: prompt)")
-    reading.add_file_arguments(parser, "reading --human")
-    models = parser.add_argument_group("other models")
-    for name, text in _MODELS.items():
-        models.add_argument(f"--{name.replace('_', '-')}", metavar="NAME", help=text)
+    add_models(parser, _MODELS)
     shared.add_sampling(parser)
     shared.add_loading(parser)
+
+
+def add_attack(parser: argparse.ArgumentParser, text: str) -> None:
+    parser.add_argument("--attack", dest="attacks", metavar="NAME", action="append", help=text)
+
+
+def add_texts(parser: argparse.ArgumentParser, title: str) -> "argparse._ArgumentGroup":
+    data = parser.add_argument_group(title)
+    data.add_argument("--data", metavar="FOLDER", type=Path, help="see docs/benchmarks.md")
+    data.add_argument("--human", metavar="FILE", help="human texts, as for detect")
+    data.add_argument("--prompt-field", metavar="FIELD", default="prompt", help="(default: prompt)")
+    reading.add_file_arguments(parser, "reading --human")
+    return data
+
+
+def add_models(parser: argparse.ArgumentParser, roles: Iterable[str]) -> None:
+    models = parser.add_argument_group("other models")
+    for role in roles:
+        models.add_argument(f"--{role.replace('_', '-')}", metavar="NAME", help=_MODELS[role])
+
+
+def require() -> None:
+    require_extra("bench", "torch", "matplotlib", "scipy", "pooch", "tabulate")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -84,7 +97,7 @@ def run(options: argparse.Namespace) -> int:
         options.parser.error(f"there is no preset {unknown[0]!r}")
     if not (options.presets or options.repeat):
         options.parser.error("name a preset, such as compare or open-ended")
-    require_extra("bench", "torch", "matplotlib", "scipy", "pooch", "tabulate")
+    require()
     from dlmark.bench import manifest, report
 
     presets = dict.fromkeys(
@@ -124,7 +137,6 @@ def _refuse_other_options(options: argparse.Namespace) -> None:
 def _bench(options: argparse.Namespace, revisions: dict[str, str]) -> "Bench":
     from dlmark.bench.context import Bench
     from dlmark.bench.data import Data
-    from dlmark.models.base import Model
 
     given = {name: value for name in _PASSED_ON if (value := getattr(options, name)) is not None}
     for name in ("count", "side_count", "batch_size"):
@@ -133,22 +145,17 @@ def _bench(options: argparse.Namespace, revisions: dict[str, str]) -> "Bench":
         given.setdefault("side_count", min(given["count"], Bench.side_count))
     data = Data(
         options.data,
-        _prompts(options) if options.prompts else None,
-        {"own": _human_texts(options)} if options.human else None,
+        prompts_in(options.prompts, options.prompt_field) if options.prompts else None,
+        human_texts(options),
         public_prompts=options.public_prompts,
     )
 
     if options.revision:
         revisions = {options.model: options.revision} | revisions
 
-    def load(name: str) -> Model:
-        # A preset is for the model that writes, and not for the judges.
-        preset = {} if name == options.model else {"preset": "auto"}
-        return shared.load(name, options, revision=revisions.get(name), **preset)
-
     sampling = shared.sampling(options)
     return Bench(
-        load,
+        loader(options, revisions),
         options.model,
         data,
         options.out,
@@ -160,14 +167,25 @@ def _bench(options: argparse.Namespace, revisions: dict[str, str]) -> "Bench":
     )
 
 
-def _prompts(options: argparse.Namespace) -> list[object]:
+def loader(options: argparse.Namespace, revisions: dict[str, str]) -> Callable[[str], "Model"]:
+    def load(name: str) -> "Model":
+        # A preset is for the model that writes, and not for the judges.
+        preset = {} if name == options.model else {"preset": "auto"}
+        return shared.load(name, options, revision=revisions.get(name), **preset)
+
+    return load
+
+
+def prompts_in(path: str, field: str) -> list[object]:
     try:
-        return [row.prompt for row in read_prompts(options.prompts, options.prompt_field)]
+        return [row.prompt for row in read_prompts(path, field)]
     except InputError as error:  # here, --field belongs to --human
         raise InputError(str(error).replace("with --field", "with --prompt-field")) from None
 
 
-def _human_texts(options: argparse.Namespace) -> list[str]:
+def human_texts(options: argparse.Namespace) -> dict[str, list[str]] | None:
+    if not options.human:
+        return None
     texts = []
     for document in documents_of(options.human, reading.options_of(options)):
         if isinstance(document, Problem):  # leaving it out would change the measurement unseen
@@ -175,17 +193,15 @@ def _human_texts(options: argparse.Namespace) -> list[str]:
         texts.append(document.text)
     if not any(map(str.strip, texts)):
         raise InputError(f"{options.human} holds no text")
-    return texts
+    return {"own": texts}
 
 
 def _run_preset(name: str, bench: "Bench", arguments: list[str]) -> None:
     from dlmark.bench import manifest, report
-    from dlmark.bench.results import Table
 
     complain(f"running {name}")
     section = import_module(f"dlmark.bench.presets.{name.replace('-', '_')}").run(bench)
     setup = {part: getattr(bench, part) for part in ("count", "side_count", "seed", "sampling")}
     report.save(bench.out, name, section, {"model": bench.model_name, **setup})
-    tables = [report.markdown(block) for block in section.blocks if isinstance(block, Table)]
-    print(printable("\n\n".join([f"## {name}", section.method, *tables])), end="\n\n", flush=True)
+    print(printable(report.as_text(name, section)), end="\n\n", flush=True)
     manifest.record(bench, name, arguments)

@@ -1,6 +1,5 @@
 """Schemes side by side, at several strengths, on the same prompts and seeds."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dlmark.bench import attacks, comparison, meaning, quality
-from dlmark.bench.comparison import ATTACK_LEVEL, EXCERPT, LEVEL, Run, frontier
+from dlmark.bench.comparison import ATTACK_LEVEL, EXCERPT, LEVEL, Run, frontier, median_need
 from dlmark.bench.context import Bench
 from dlmark.bench.entries import Entry, spelled
 from dlmark.bench.journal import Record
@@ -33,7 +32,6 @@ _FORGED = "forged"  # an attack on the key, and not on a text
 _LEVELS = (1e-2, 1e-3, 1e-6)
 _KEYS, _LEAST_TESTS_A_KEY = 20, 100
 _RATES = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3)
-_TOKEN_STEP = 8
 _HEADLINE_ATTACKS = {"deleted": "30% of words deleted", "rewritten": "Reworded by a model"}
 
 
@@ -98,27 +96,11 @@ def _summary(bench: Bench, runs: list[Run]) -> Table:
             repetition(run.texts),
             *(found(run.log10_ps, level) for level in _LEVELS),
             median(run.log10_ps),
-            _tokens_needed(bench, run),
+            median_need(bench.model(), [one["token_ids"] for one in run.samples], run.key, LEVEL),
         ]
         for run in runs
     ]
     return Table("Quality and detection", columns, rows)
-
-
-def _tokens_needed(bench: Bench, run: Run) -> Cell:
-    def needed(ids: list[int]) -> float:
-        lengths = [*range(_TOKEN_STEP, len(ids), _TOKEN_STEP), len(ids)]
-        log10_ps = bench.log10_p([bench.model().decode(ids[:n]) for n in lengths], run.key)
-        misses = [index for index, log10_p in enumerate(log10_ps) if log10_p > -3]
-        return [*lengths, math.inf][misses[-1] + 1 if misses else 0]
-
-    middle = median(needed(sample["token_ids"]) for sample in run.samples)
-    if math.isfinite(middle.high):
-        return middle
-    beyond = f"over {max(len(sample['token_ids']) for sample in run.samples)}"
-    if math.isfinite(middle.value):
-        return f"{middle.value:.0f} ({middle.low:.0f} to {beyond})"
-    return beyond
 
 
 def _forgeries(bench: Bench, field: list[Entry]) -> dict[str, list[Cell]]:

@@ -46,7 +46,7 @@ def run(bench: Bench) -> Section:
 
 
 def _cache_gain(model: Model, key: Key) -> Table:
-    prompts = random_prompts(1, _LONG_PROMPT)
+    prompts = random_prompts(model, 1, _LONG_PROMPT)
     runs = [
         TimedBatch(replace(model, cached=cached), prompts, key, Marking(), length=_LONG_OUTPUT)
         for cached in (False, True)
@@ -61,7 +61,7 @@ def _cache_gain(model: Model, key: Key) -> Table:
 
 
 def _over_http(model: Model, key: Key) -> Table:
-    prompts = list(map(model.decode, random_prompts(_BATCH, 8)))
+    prompts = list(map(model.decode, random_prompts(model, _BATCH, 8)))
     with scratch_server(key, "--model", model.name, *_FLAGS) as server:
         _stream(server, prompts[:1], 1, 1)
         load = _stream(server, prompts, _BLOCK, _BATCH)

@@ -1,0 +1,1 @@
+"""The test report on a provider's own model, prompts and key."""
