@@ -62,7 +62,7 @@ def test_a_run_that_was_cut_off_ends_with_the_same_samples(run, bench_options, t
         path.write_bytes(lines[:-20])
     assert run(*command)[1] == first
     assert {path: path.read_bytes() for path in whole} == whole
-    assert "100% (" in first.split("| pair |")[1].splitlines()[0]
+    assert "100% (" in first.split("| layered (not exact) |")[1].splitlines()[0]
 
 
 def test_missing_data_is_named(run, bench_options, tmp_path):

@@ -124,6 +124,8 @@ def test_our_prompts_are_enough_for_a_default_run():
     [
         ("eth", ["eth, delta=2", "eth, delta=4", "eth, delta=8"]),
         ("paper", ["paper"]),
+        ("layered", [f"layered, strength={strength}" for strength in (0.6, 1, 1.5)]),
+        ("layered:policy=exact", ["layered policy=exact"]),
         (
             "far: distance=4 :target-p=None, 1e-3",
             ["far distance=4", "far distance=4, target_p=0.001"],
@@ -147,12 +149,18 @@ def test_a_choice_gives_its_entries(bench, choice, names):
         ("eth:target_p=0.1", "needs an exact scheme"),
         ("gumbel:every_step=maybe", "true or false"),
         ("pair:target_p=none", "temperature 0"),
+        ("layered:policy=exact", "temperature 0"),
     ],
 )
 def test_a_bad_choice_is_refused_before_any_writing(bench, choice, cause):
     bench.sampling = {"temperature": 0}
     with pytest.raises(InputError, match=cause):
         entries(bench, choice)
+
+
+def test_an_entry_is_exact_only_if_it_is_not_steered(bench):
+    steered, exact = entries(bench, "layered:policy=steer,exact", sweep=False)
+    assert [(one.exact, one.steered) for one in (steered, exact)] == [(False, True), (True, False)]
 
 
 def test_an_entrys_own_sampling_holds_for_its_unmarked_twin_too(bench):

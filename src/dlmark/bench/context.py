@@ -58,7 +58,7 @@ class Bench:
     rewriter: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     translator: str = "google/flan-t5-base"
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    ours: str = "pair"  # the scheme that is measured as dlmark's
+    ours: str = "layered"  # the scheme that is measured as dlmark's
     schemes: Sequence[str] = ()  # to measure beside it
     attacks: Sequence[str] = ()
     run_model_code: bool = False

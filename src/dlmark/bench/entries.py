@@ -15,7 +15,7 @@ from dlmark.schemes import find_scheme
 from dlmark.schemes.profiles import PROFILES
 
 _NAMED = PROFILES | {"paper": ("gumbel", {"every_step": True})}
-_TARGETS, _DELTAS = [1e-4, 1e-8, 1e-16], [2.0, 4.0, 8.0]
+_STEADY, _TARGETS, _DELTAS = [0.6, 1.0, 1.5], [1e-4, 1e-8, 1e-16], [2.0, 4.0, 8.0]
 _STRENGTHS = ("strength", "delta", "target_p")
 _WORDS = {"none": None, "true": True, "false": False}
 _TARGET = next(item for item in declared(Marking) if item.name == "target_p")
@@ -82,11 +82,10 @@ def entries(
         for swept in _combinations(open_values):
             point = chosen | swept
             key, target = bench.key_of(arm := arm_of(point)), point.get("target_p")
-            Marking(target_p=target).check(key, temperature)
+            plan = Marking(target_p=target).plan(key, is_greedy=not temperature)
             strength = spelled({label: point.get(label) for label in _STRENGTHS})
-            steered = target is not None
-            family, exact = f"{name} {spelled(shared)}".strip(), key.engine.exact and not steered
-            found.append(Entry(family, strength, arm, exact, steered, base, count))
+            family = f"{name} {spelled(shared)}".strip()
+            found.append(Entry(family, strength, arm, plan.exact, plan.steers, base, count))
     return found
 
 
@@ -96,6 +95,8 @@ def _combinations(values: dict[str, list[Value]]) -> list[dict[str, Any]]:
 
 
 def _sweep(key: Key, temperature: float) -> dict[str, list[Value]]:
+    if policy := key.engine.policy:
+        return {"strength": [*_STEADY]} if policy == "steer" else {}
     if key.engine.exact:
         return {"target_p": [None, *_TARGETS] if temperature else [*_TARGETS]}
     return {"delta": [*_DELTAS]} if hasattr(key.settings, "delta") else {}

@@ -21,7 +21,7 @@ METHOD = (
     "Steps of the variants take turns, and count by CPU time on a CPU. The forward pass does the "
     "same work marked or not, so it counts with its mean over the variants, except in a raw ratio."
 )
-STEERED = Marking(target_p=1e-6)
+_MARKINGS = {"Exact mark": Marking(policy="exact"), "Steered": Marking(policy="steer")}
 
 
 class TimedBatch(Denoiser):
@@ -97,11 +97,10 @@ def marking_cost(model: Model, key: Key, batches: Sequence[int], prompt_length: 
     for cached in (True, False) if model.can_cache else (False,):
         for size in batches:
             prompts = random_prompts(model, size, prompt_length)
-            found = cost(replace(model, cached=cached), prompts, key, [Marking(), STEERED])
+            found = cost(replace(model, cached=cached), prompts, key, list(_MARKINGS.values()))
             ratios = [f"{ratio:.3f}x" for ratio in (*found.even, *found.raw)]
             rows.append(
                 ["with" if cached else "without", size, timing.duration(found.step), *ratios]
             )
-    marks = ["Exact mark", "Steered"]
-    columns = ["Cache", "Batch", "Plain step", *marks, *(f"{mark}, raw" for mark in marks)]
+    columns = ["Cache", "Batch", "Plain step", *_MARKINGS, *(f"{mark}, raw" for mark in _MARKINGS)]
     return Table(f"Marked against plain, after a prompt of {prompt_length}", columns, rows)

@@ -11,7 +11,7 @@ from dlmark.core.checks import check_integer
 from dlmark.detection.detector import DEFAULT_FPR, check_fpr
 from dlmark.errors import InputError
 from dlmark.generation.settings import Prompting
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 
 _COUNT, _SIDE_COUNT, _LENGTH = 200, 48, 384
 _HELPERS = ("judge", "rewriter", "translator")

@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help=f"one of {', '.join(scheme_names())}, or a rival: eth, dmark, lr-dwm, unigram. "
         "compare and forgery also take paper, robust, strict, and values to try, as in "
-        "eth:delta=4,8. May be repeated",
+        "layered:strength=1,1.5. May be repeated",
     )
     add_attack(parser, "for compare: remasked, translated, rewritten or all of these, and forged")
     add(

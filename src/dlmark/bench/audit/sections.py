@@ -20,7 +20,7 @@ from dlmark.bench.timing import duration
 from dlmark.bench.windows import text_windows
 from dlmark.detection.result import Detection
 from dlmark.errors import InputError
-from dlmark.marking.mark import Marking
+from dlmark.marking.policy import Marking
 
 _LONG = 200  # tokens
 _BANDS = ((0, 50), (50, 100), (100, _LONG), (_LONG, math.inf))

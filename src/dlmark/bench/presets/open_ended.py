@@ -6,6 +6,7 @@ from dlmark.bench import quality
 from dlmark.bench.context import Arm, Bench
 from dlmark.bench.results import Plot, Section, Table, found, share
 from dlmark.detection.detector import detect
+from dlmark.marking.policy import Marking
 
 _PAPER_THRESHOLD = 1.11
 _PAPER = Table(
@@ -16,9 +17,10 @@ _PAPER = Table(
 
 
 def arms(bench: Bench) -> dict[str, tuple[Arm, int]]:
+    ours = bench.ours if Marking().plan(bench.key()).exact else f"{bench.ours} (not exact)"
     return {
         "no mark": (Arm(None), bench.count),
-        bench.ours: (Arm(bench.ours), bench.count),
+        ours: (Arm(bench.ours), bench.count),
         "gumbel": (Arm("gumbel"), bench.count),
         "gumbel, every step (not exact)": (Arm("gumbel", {"every_step": True}), bench.side_count),
         "redgreen (not exact)": (Arm("redgreen"), bench.side_count),

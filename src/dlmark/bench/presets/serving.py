@@ -10,7 +10,7 @@ from dlmark.bench.context import Bench
 from dlmark.bench.local_server import Server
 from dlmark.bench.random_llada import LLADA_VOCABULARY, save_random_llada
 from dlmark.bench.results import Cell, Plot, Section, Table
-from dlmark.bench.stepping import STEERED, TimedBatch, marking_cost, random_prompts
+from dlmark.bench.stepping import TimedBatch, marking_cost, random_prompts
 from dlmark.bench.timing import CPU, WALL, duration
 from dlmark.generation.generate import generate
 from dlmark.key import Key
@@ -74,7 +74,7 @@ def _over_http(model: Model, key: Key) -> Table:
         length=_BLOCK,
         ban_end=True,
         batch_size=_BATCH,
-        target_p=STEERED.target_p,
+        policy="steer",
     )
     clocks = {"wall": (load.seconds, WALL() - wall), "CPU": (load.server_cpu, CPU() - cpu)}
     rows: list[list[Cell]] = []
