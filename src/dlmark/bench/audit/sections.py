@@ -44,7 +44,7 @@ class _Report:
         """A line of the summary."""
         if result != "":
             behind = result.count if isinstance(result, Estimate) else count
-            self.summary.append([measure, result, "" if behind is None else behind])
+            self.summary.append([measure, result, "" if behind is None else f"{behind:,}"])
 
     def rates(self, results: Sequence[Detection]) -> list[Cell]:
         """The number of texts, and the shares that are found and confirmed."""
@@ -150,7 +150,7 @@ def _by_length(report: _Report) -> Section:
     report.headline(f"Any {EXCERPT} tokens in a row, found", in_excerpts)
     need = median_need(audit.model(), outputs, audit.tested, audit.fpr)
     report.headline("Tokens from which an answer is found, median", need, len(outputs))
-    plot = Plot("The first tokens of the answers that are so long", "tokens", "share", curves)
+    plot = Plot("In the first tokens of each answer that has so many", "tokens", "share", curves)
     return Section(
         "Evidence grows with length. Short answers carry too little of it under any watermark.",
         [report.grouped("Whole answers", bands), *([plot] if curves else [])],
