@@ -9,7 +9,7 @@ endif
 # Few of the installed modules are ever imported, so bytecode is cached on first use, not by pip.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint types pytest test-slow test-lowest test-sglang bench-sglang
+.PHONY: demo test lint types kernel pytest test-slow test-lowest test-sglang bench-sglang
 
 demo: .venv/has-generate
 	$(BIN)/dlmark demo
@@ -24,10 +24,14 @@ lint: .venv/has-dev
 types: .venv/has-dev
 	$(BIN)/mypy
 
-pytest: .venv/has-dev
+# Once, and not in each of pytest's workers and servers.
+kernel: .venv/has-dev
+	$(BIN)/python -c 'from dlmark.decoding.step import prepare; prepare()'
+
+pytest: kernel
 	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow'
 
-test-slow: .venv/has-dev
+test-slow: kernel
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 # The tests, with each of our own requirements at its lower bound. TESTS may name some of them.

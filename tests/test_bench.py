@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -10,6 +11,8 @@ from tiny_models import causal_lm, tiny_tokenizer
 from dlmark import load_model
 from dlmark.bench import journal
 from dlmark.bench.answers import bbh_is_right, final_number, gsm8k_is_right
+from dlmark.bench.context import LONG, Arm, Bench
+from dlmark.bench.data import Data
 from dlmark.bench.edits import edit_words
 from dlmark.bench.presets import BEYOND, PAPER
 from dlmark.bench.programs import TASKS
@@ -23,7 +26,9 @@ def out(tmp_path_factory):
     return tmp_path_factory.mktemp("runs")
 
 
-SLOW = ("compare", "correctness", "json-answers", "low-entropy", "tags")
+# Quick tests run the same code as these: test_compare.py, and the preset steering.
+SLOW = ("compare", "designs", "low-entropy", "sharp-exact")
+SLOW += ("correctness", "json-answers", "steady", "tags", "tasks")
 PRESETS = [
     pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
     for name in (*PAPER, *BEYOND)
@@ -63,6 +68,18 @@ def test_a_run_that_was_cut_off_ends_with_the_same_samples(run, bench_options, t
     assert run(*command)[1] == first
     assert {path: path.read_bytes() for path in whole} == whole
     assert "100% (" in first.split("| layered (not exact) |")[1].splitlines()[0]
+
+
+def test_samples_are_shared_by_a_preset_a_flag_and_a_shorter_run(bench_options, tmp_path):
+    bench = Bench(load_model, str(bench_options[3]), Data(None), tmp_path)
+    preset = Arm("layered", options={"temperature": 0, "block_length": 4, "ban_end": True})
+    [long] = bench.samples(preset.using(length=LONG), 1)
+    flagged = preset.using(temperature=0.0, length=LONG)
+    assert bench.samples(flagged, 1) == [long]
+    [short] = bench.samples(flagged.using(length=32), 1)
+    assert len(list(tmp_path.glob("samples/*.jsonl"))) == 1
+    [afresh] = replace(bench, out=tmp_path / "afresh").samples(flagged.using(length=32), 1)
+    assert short["token_ids"] == afresh["token_ids"]
 
 
 def test_missing_data_is_named(run, bench_options, tmp_path):

@@ -24,8 +24,10 @@ from dlmark.generation.generate import Progress, generate_stream
 from dlmark.key import Key
 from dlmark.models.base import Model
 from dlmark.models.presets import find_preset
+from dlmark.schemes import DEFAULT_SCHEME
 
 LONG = 200  # tokens, for the experiments on edits, locating and tags
+_USUAL_LENGTHS = (LONG, 256, 300, 400, 512)
 
 T = TypeVar("T")
 
@@ -58,7 +60,7 @@ class Bench:
     rewriter: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     translator: str = "google/flan-t5-base"
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    ours: str = "layered"  # the scheme that is measured as dlmark's
+    ours: str = DEFAULT_SCHEME  # the scheme that is measured as dlmark's
     schemes: Sequence[str] = ()  # to measure beside it
     attacks: Sequence[str] = ()
     run_model_code: bool = False
@@ -175,7 +177,7 @@ class Bench:
                         for name in ("prompt", "text", "token_ids", "pushed")
                     }
 
-        return journal.extend_to(self._samples_path(arm, prompts), count, make)
+        return journal.extend_to(self._samples_file(arm, prompts), count, make)
 
     def texts(self, arm: Arm, count: int, prompts: Sequence[str] | None = None) -> list[str]:
         return [sample["text"] for sample in self.samples(arm, count, prompts)]
@@ -223,6 +225,7 @@ class Bench:
     def _from_longer_outputs(
         self, arm: Arm, count: int, prompts: Sequence[str]
     ) -> list[Record] | None:
+        """The openings of a longer run, if neither the model nor the mark knows the length."""
         model, options = self.model(arm.model), self.options_of(arm)
         length, block = (
             options.get("length", model.defaults.length),
@@ -230,23 +233,30 @@ class Bench:
         )
         if (
             model.sees_length
-            or {"steps", "target_p"} & set(options)
+            or {"steps", "target_p", "policy"} & set(options)
             or not block
             or length % block
-            or length >= LONG
+            or len(journal.read(self._samples_file(arm, prompts))) >= count
         ):
             return None
-        longer = journal.read(self._samples_path(arm.using(length=LONG), prompts))[:count]
-        if len(longer) < count:
-            return None
-        return [
-            {
-                **sample,
-                "token_ids": (ids := sample["token_ids"][:length]),
-                "text": model.decode(ids),
-            }
-            for sample in longer
-        ]
+
+        def opening(sample: Record) -> Record:
+            ids, pushed = sample["token_ids"][:length], sample["pushed"]
+            its_share = pushed and round(pushed * len(ids) / max(1, len(sample["token_ids"])))
+            return {**sample, "token_ids": ids, "text": model.decode(ids), "pushed": its_share}
+
+        for longer in (usual for usual in _USUAL_LENGTHS if usual > length):
+            samples = journal.read(self._samples_file(arm.using(length=longer), prompts))
+            if len(samples) >= count:
+                return list(map(opening, samples[:count]))
+        return None
+
+    def _samples_file(self, arm: Arm, prompts: Sequence[str]) -> Path:
+        """A flag gives 3.0 where a preset writes 3, and a recipe tells the two apart."""
+        options = self.options_of(arm).items()
+        whole = {name: int(x) for name, x in options if isinstance(x, float) and x.is_integer()}
+        paths = [self._samples_path(one, prompts) for one in (arm, arm.using(**whole))]
+        return next(filter(Path.exists, paths), paths[0])
 
     def _samples_path(self, arm: Arm, prompts: Sequence[str]) -> Path:
         model, options = self.model(arm.model), self.options_of(arm)

@@ -25,6 +25,7 @@ COMMANDS = (
     "verify",
     "scan",
     "bench",
+    "audit",
 )
 # A later flag overrides an earlier one, but whoever repeats one of these means both.
 _INPUTS = ("field", "id_field", "prompts", "key")

@@ -9,9 +9,9 @@ _COMMON = {
     "keygen": "--model --policy --strength --tags --stage",
     "generate": f"--key --model --prompts --json --system --seed --tag --policy {_SAMPLING}",
     "calibrate": f"--key --model --prompts --tokens --judge {_SAMPLING}",
-    "audit": f"--key --model --prompts --out {_SAMPLING}",
+    "audit": f"--key --model --human --out --count --attack {_SAMPLING}",
     "serve": "--key --model --host --port --tokens --policy --batch-size --answer-log",
-    "bench": "--out --data --model --scheme --count --sharpen --temperature",
+    "bench": f"--out --data --model --scheme --attack --count --sharpen {_SAMPLING}",
 }
 
 

@@ -46,6 +46,9 @@ class Audit(Bench):
             recipe = [recipe, self.identity, self.prompts]
         return super().path(folder, name, recipe)
 
+    def _from_longer_outputs(self, *_: Any) -> None:
+        """An audit reports on answers as they were written, and never on cut ones."""
+
     @property
     def revision(self) -> str | None:
         self.model()

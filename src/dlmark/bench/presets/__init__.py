@@ -2,6 +2,7 @@
 
 PAPER = ("open-ended", "tasks", "redgreen", "bound", "tree-ring")
 BEYOND = (
+    "steady",
     "compare",
     "edits",
     "reformatting",
