@@ -28,7 +28,7 @@ def out(tmp_path_factory):
 
 # Quick tests run the same code as these: test_compare.py, and the preset steering.
 SLOW = ("compare", "designs", "low-entropy", "sharp-exact")
-SLOW += ("correctness", "json-answers", "steady", "tags", "tasks")
+SLOW += ("correctness", "json-answers", "samplers", "steady", "tags", "tasks")
 PRESETS = [
     pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
     for name in (*PAPER, *BEYOND)

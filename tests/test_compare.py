@@ -91,6 +91,15 @@ def test_a_comparison_with_own_data_and_every_attack(run, models, human, tmp_pat
     assert all(ElementTree.parse(path).getroot().tag.endswith("svg") for path in drawn)
 
 
+@pytest.mark.slow
+def test_a_comparison_gives_forgeries_as_found_and_as_confirmed(run, bench_options, tmp_path):
+    schemes = ("--scheme", "layered:strength=1", "--scheme", "eth:delta=4:temperature=0.5")
+    command = ("bench", "compare", "--out", tmp_path, *bench_options, *schemes)
+    assert run(*command, "--attack", "forged")[0] == 0
+    ours, theirs = (row[-3:-1] for row in tables_of(tmp_path)["Side by side"])
+    assert (ours[1]["value"], theirs[0]["count"], theirs[1]) == (0, 2, "")
+
+
 def test_no_data_is_needed_and_a_manifest_repeats_the_run(run, models, tmp_path):
     first, again = tmp_path / "first", tmp_path / "again"
     _, printed, _ = run("bench", "variety", "--out", first, *models, "--seed", 5, "--count", 1)

@@ -21,7 +21,7 @@ def draw(block: dict[str, Any]) -> str:
         figure = Figure(figsize=(max(7, 3.6 * len(plots)), 4), layout="constrained")
     else:
         figure = Figure(figsize=(8, max(3.8, 0.2 * len(labels) + 0.4)), layout="constrained")
-    handles = {}
+    handles: dict[str, Any] = {}
     for axes, plot in zip(figure.subplots(1, len(plots), squeeze=False)[0], plots, strict=True):
         handles |= _draw_on(axes, plot, labels)
         if has_panels:
@@ -45,7 +45,7 @@ def _draw_on(axes: Axes, plot: dict[str, Any], labels: list[str]) -> dict[str, A
     axes.set(
         xscale="log" if plot["log_x"] else "linear", yscale="log" if plot["log_y"] else "linear"
     )
-    handles = {}
+    handles: dict[str, Any] = {}
     for label, points in plot["series"].items():
         if not points:
             continue
@@ -55,9 +55,14 @@ def _draw_on(axes: Axes, plot: dict[str, Any], labels: list[str]) -> dict[str, A
         if plot["style"] == "steps":
             handles[label] = axes.fill_between(x, y, step="mid", alpha=0.5, color=colour)
         else:
-            look = {"marker": _MARKERS[number % len(_MARKERS)], "markersize": 5, "color": colour}
-            bars = {"elinewidth": 0.7, "ecolor": (colour, 0.25), "zorder": 3 - number / len(labels)}
-            handles[label] = axes.errorbar(x, y, y_error, x_error, **look, **bars)[0]
+            marker = _MARKERS[number % len(_MARKERS)]
+            look: dict[str, Any] = {"marker": marker, "markersize": 5, "color": colour}
+            look |= {
+                "elinewidth": 0.7,
+                "ecolor": (colour, 0.25),
+                "zorder": 3 - number / len(labels),
+            }
+            handles[label] = axes.errorbar(x, y, y_error, x_error, **look)[0]
         if isinstance(ys[0], Estimate) and ys[0].is_share and not plot["log_y"]:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.update_datalim([(x[0], 0), (x[0], 1)])

@@ -37,7 +37,7 @@ class TimedBatch(Denoiser):
     ) -> None:
         self.forward, self._clock = 0.0, timing.clock_of(model.device)
         self._denoiser, self._decoder = model.denoiser(), Decoder(self)
-        settings = model.settings(**sampling | {"ban_end": True})
+        settings = model.settings(**sampling, ban_end=True)
         for ids in prompts:
             self._decoder.add(start_sequence(model, ids, settings, key, marking, seed=0))
 
