@@ -47,7 +47,7 @@ class Timed(Dlmark):
     def __init__(self, config):
         super().__init__(config)
         self._stock, self._host, self._order = LowConfidence(config), [], ["ours", "stock"]
-        commit = step._commit
+        commit = step.commit
 
         def timed_commit(*arguments):
             start = time.process_time()
@@ -55,7 +55,7 @@ class Timed(Dlmark):
             self._host.append(time.process_time() - start)
             return commits
 
-        step._commit = timed_commit
+        step.commit = timed_commit
         torch.set_num_threads(1)
 
     def prepare_inputs(self, model_runner, forward_batch, states):
@@ -120,7 +120,7 @@ def summary(work, steps):
 
 
 def main():
-    columns = [*COLUMNS[:4], "Range over steps", "Our step", "Its step", "Host, a request"]
+    columns = [*COLUMNS[:4], "Range over steps", "Our step", "Its step", "Host, a call"]
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
