@@ -64,7 +64,7 @@ def test_every_output_says_what_is_confirmed(folder, layered, run, tmp_path):
     first, second, _ = out.split(f"{folder}/")[1:]
     assert (found[0].caveat in first, ", confirmed\n" in first) == (True, True)
     assert (found[1].caveat in second, ", confirmed" in second) == (True, False)
-    assert "1 of those was confirmed" in err
+    assert "1 of the flagged was confirmed" in err
     assert [
         (row["confirmed"] == "True", row["caveat"] or None) for row in rows_of(table)
     ] == expected

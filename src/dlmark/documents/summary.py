@@ -86,7 +86,9 @@ def sentences(summary: dict[str, Any]) -> list[str]:
             "one verdict, so chance can flag a whole group at once: count the groups."
         )
     if summary["flagged"]:
-        lines.append(f"{summary['confirmed']:,} of those {_was(summary['confirmed'])} confirmed.")
+        lines.append(
+            f"{summary['confirmed']:,} of the flagged {_was(summary['confirmed'])} confirmed."
+        )
     untried, since = (
         ", ".join(summary.get(n, ())) for n in ("keys_not_tried", "compromised_since")
     )
