@@ -48,7 +48,7 @@ def _write(chain: Chain, marks: list[SlotMark], length: int, rng: Rng) -> Output
     for position in range(length):
         tokens, chances = _sharp_laws(chain, chosen, rng)
         best, positions = tokens[:, :1].copy(), np.full(count, position)
-        lists = Shortlists(positions, best, ones, ones, False, tokens, chances)
+        lists = Shortlists(positions, best, ones, ones, tokens, chances)
         chosen = np.full(count, UNKNOWN)
         for shared, own_turns in calls:
             kernel.step(*shared, own_turns, lists, chosen)

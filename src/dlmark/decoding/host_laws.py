@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlmark.core.arrays import Floats, Ints
-from dlmark.core.compiled import compiled, inner, vectorised
+from dlmark.core.compiled import compiled, inlined, vectorised
 
 Laws = NDArray[np.float32]
 _CHUNK = 32
+_SURELY_BELOW = 1 - 1e-6  # the kernel applies the share again, and rounds in its own way
 
 
 @vectorised
@@ -18,7 +19,9 @@ def _sum_chunks(law: Laws, sums: Laws) -> float:
         for at in range(np.uint64(chunk * _CHUNK), np.uint64((chunk + 1) * _CHUNK)):
             part += law[at]
         sums[chunk] = part
-    sums[whole] = law[whole * _CHUNK :].sum()
+    sums[whole] = 0
+    for rest in range(whole * _CHUNK, len(law)):
+        sums[whole] += law[rest]
     total = 0.0
     for part in sums:
         total += part
@@ -26,34 +29,53 @@ def _sum_chunks(law: Laws, sums: Laws) -> float:
 
 
 @compiled
-def draw_evenly(laws: Laws, uniforms: Floats, count: int) -> tuple[Ints, Laws]:
-    """As in `laws.py`, with the weight of each draw; NaN in a row that is no law."""
-    columns, weights = (
-        np.zeros((len(laws), count), np.int64),
-        np.empty((len(laws), count), np.float32),
-    )
+def draw_evenly(laws: Laws, uniforms: Floats, count: int) -> tuple[Ints, Laws, Laws]:
+    """As in `laws.py`, but each column once: with its weight, and how often it was drawn.
+
+    A row that is no law has no draws.
+    """
     sums = np.empty(laws.shape[1] // _CHUNK + 1, np.float32)
+    found, edges = np.empty((len(laws) * count, 2), np.int32), np.zeros(len(laws) + 1, np.int64)
+    width = 1
     for row in range(len(laws)):
-        law = laws[row]
-        stride, drawn, before = _sum_chunks(law, sums) / count, 0, 0.0
-        if not 0 < stride < np.inf:
-            weights[row] = np.nan
-            continue
-        target, last = uniforms[row] * stride, 0
-        for chunk in range(len(sums)):
-            after = before + sums[chunk]
-            last = chunk if sums[chunk] > 0 else last
-            if target <= after and sums[chunk] > 0:
-                for at in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, len(law))):
-                    before += law[at]
-                    while target <= before and drawn < count and law[at] > 0:
-                        columns[row, drawn], weights[row, drawn] = at, law[at]
-                        target, drawn = target + stride, drawn + 1
-            before = after
-        if drawn < count:  # rounding left the last draw just past the end
-            at = last * _CHUNK + law[last * _CHUNK : (last + 1) * _CHUNK].nonzero()[0][-1]
-            columns[row, drawn:], weights[row, drawn:] = at, law[at]
-    return columns, weights
+        size = _draw(laws[row], sums, uniforms[row], count, found[edges[row] :])
+        edges[row + 1], width = edges[row] + size, max(width, size)
+    columns = np.zeros((len(laws), width), np.int64)
+    weights, times = np.zeros(columns.shape, np.float32), np.zeros(columns.shape, np.float32)
+    for row in range(len(laws)):
+        for place in range(edges[row + 1] - edges[row]):
+            column = columns[row, place] = found[edges[row] + place, 0]
+            weights[row, place], times[row, place] = laws[row, column], found[edges[row] + place, 1]
+    return columns, weights, times
+
+
+@inlined
+def _draw(law: Laws, sums: Laws, uniform: float, count: int, found: NDArray[np.int32]) -> int:
+    stride, before = _sum_chunks(law, sums) / count, 0.0
+    if not 0 < stride < np.inf:
+        return 0
+    target, drawn, size = uniform * stride, 0, 0
+    for chunk in range(len(sums)):
+        after = before + sums[chunk]
+        if target <= after:
+            for at in range(
+                np.uint64(chunk * _CHUNK), np.uint64(min((chunk + 1) * _CHUNK, len(law)))
+            ):
+                before += law[at]
+                if target <= before and drawn < count and law[at] > 0:
+                    times = min(int((before - target) / stride) + 1, count - drawn)
+                    found[size, 0], found[size, 1] = at, times
+                    target, drawn, size = target + times * stride, drawn + times, size + 1
+                    if target > after:
+                        break
+        before = after
+    if drawn < count:  # rounding left the last draw just past the end
+        last = len(law) - 1
+        while not law[last] > 0:
+            last -= 1
+        found[size, 0], found[size, 1] = last, count - drawn
+        size += 1
+    return size
 
 
 @compiled
@@ -64,30 +86,43 @@ def likely_tokens(laws: Laws, count: int, share: float) -> tuple[Laws, Ints]:
         np.zeros((len(laws), count), np.int64),
     )
     as_integers = laws.view(np.int32)  # positive floats sort as their bits do, and those vectorise
-    tops = np.empty(laws.shape[1] // _CHUNK + 1, np.int32)
+    tops = np.empty(laws.shape[1] // _CHUNK + 2, np.int32)  # the last is that of all
     top_chances = tops.view(np.float32)
+    listed = np.empty(laws.shape[1] + 1, np.uint32)
     for row in range(len(laws)):
+        law = laws[row]
         _top_chunks(as_integers[row], tops)
-        bar, found = share * top_chances[tops.argmax()], 0
-        for chunk in range(len(tops)):
-            if not top_chances[chunk] >= bar:
-                continue
-            for token in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, laws.shape[1])):
-                chance = laws[row, token]
-                if chance >= bar and chance > chances[row, count - 1]:
-                    place = min(found, count - 1)
-                    while place and chances[row, place - 1] < chance:
-                        chances[row, place], tokens[row, place] = (
-                            chances[row, place - 1],
-                            tokens[row, place - 1],
-                        )
-                        place -= 1
-                    chances[row, place], tokens[row, place] = chance, token
-                    found += 1
+        bar, size = np.float32(share * _SURELY_BELOW) * top_chances[-1], np.uint64(0)
+        for chunk in range(len(tops) - 1):
+            if top_chances[chunk] >= bar:
+                last = np.uint64(min((chunk + 1) * _CHUNK, len(law)))
+                for token in range(np.uint64(chunk * _CHUNK), last):
+                    listed[size] = token  # no branch, which would mostly be guessed wrong
+                    size += np.uint64(law[token] >= bar)
+        _keep_best(law, listed[:size], chances[row], tokens[row])
     return chances, tokens
 
 
-@inner
+@inlined
+def _keep_best(law: Laws, listed: NDArray[np.uint32], chances: Laws, tokens: Ints) -> None:
+    if len(listed) <= 2 * len(tokens):  # counting is quicker than sorting, for it has no branches
+        for token in listed:
+            place = 0
+            for other in listed:
+                place += (law[other] > law[token]) | ((law[other] == law[token]) & (other < token))
+            if place < len(tokens):
+                chances[place], tokens[place] = law[token], token
+        return
+    for token in listed:
+        place = len(tokens) - 1
+        if law[token] > chances[place]:
+            while place and chances[place - 1] < law[token]:
+                chances[place], tokens[place] = chances[place - 1], tokens[place - 1]
+                place -= 1
+            chances[place], tokens[place] = law[token], token
+
+
+@inlined
 def _top_chunks(values: NDArray[np.int32], tops: NDArray[np.int32]) -> None:
     whole = len(values) // _CHUNK
     for chunk in range(whole):
@@ -98,3 +133,7 @@ def _top_chunks(values: NDArray[np.int32], tops: NDArray[np.int32]) -> None:
     tops[whole] = 0
     for at in range(whole * _CHUNK, len(values)):
         tops[whole] = max(tops[whole], values[at])
+    top = np.int32(0)
+    for chunk in range(whole + 1):
+        top = max(top, tops[chunk])
+    tops[-1] = top

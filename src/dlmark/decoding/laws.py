@@ -63,16 +63,17 @@ class Laws:
             return self.weights
         return torch.zeros_like(self._logits).scatter_(1, self.tokens, self.weights)
 
-    def draw(self, uniforms: Floats, count: int) -> tuple[Tensor, Tensor]:
-        """The tokens and the weights of `count` even draws, from `uniforms` [n] in (0, 1]."""
+    def draw(self, uniforms: Floats, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """`count` even draws, from `uniforms` [n] in (0, 1]: tokens, weights, and times drawn."""
         law = self.weights
         if _is_on_host(law):
             drawn = host_laws.draw_evenly(law.numpy(), uniforms, count)
-            columns, weights = map(torch.from_numpy, drawn)
+            columns, weights, times = map(torch.from_numpy, drawn)
         else:
             shifts = torch.from_numpy(uniforms).to(widest_float(law.device)).to(law.device)
             weights = law.gather(1, columns := draw_evenly(law, shifts, count))
-        return columns if self.tokens is None else self.tokens.gather(1, columns), weights
+            times = weights.sign() + 0 * weights  # so that a NaN reaches the host
+        return columns if self.tokens is None else self.tokens.gather(1, columns), weights, times
 
     def _tempered(self) -> Tensor:
         return _softmax_over(self._scaled(self._logits)) if self._is_tempered else self.untempered

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,9 +21,8 @@ from dlmark.schemes.base import Method, StepView
 RACED_TOKENS = 64
 
 
-class OnDevice(NamedTuple):
-    parts: list[Tensor]  # tokens, weights and confidence; then the plausible tokens with theirs
-    are_draws: bool
+# Tokens, their chances and their confidence; for steering, the plausible ones with theirs too.
+OnDevice = list[Tensor]
 
 
 def kind_of(turn: Turn, width: int) -> tuple[object, ...]:
@@ -55,16 +54,16 @@ def shortlists_from_logits(turns: Sequence[Turn], logits: Tensor) -> OnDevice:
 
 def shortlists_from_laws(turns: Sequence[Turn], laws: Laws, most_raced: int) -> OnDevice:
     settings, mark = turns[0].settings, turns[0].mark
-    tokens, weights, are_draws = _candidates(turns, laws, most_raced)
+    tokens, weights, chances = _candidates(turns, laws, most_raced)
     confidence = settings.order.confidence(laws, tokens, weights)
     if settings.end_last:
         is_end = torch.isin(tokens, tokens.new_tensor(list(turns[0].end_ids)))
         confidence = confidence.masked_fill(is_end, 0)
-    parts = [tokens, weights, confidence]
+    parts = [tokens, chances, confidence]
     if mark and mark.plan.steers:
         share = min(turn.mark.share for turn in turns if turn.mark)
         parts += likely_tokens(laws.untempered, PLAUSIBLE_TOKENS, share)[::-1]
-    return OnDevice(parts, are_draws)
+    return parts
 
 
 def add_bias(
@@ -81,19 +80,17 @@ def add_bias(
 
 def to_host(groups: Sequence[Sequence[Turn]], tables: list[OnDevice]) -> list[Shortlists]:
     """In one transfer."""
-    pieces = iter(fetched([part for table in tables for part in table.parts]))
+    pieces = iter(fetched([part for table in tables for part in table]))
     found = []
     for turns, table in zip(groups, tables, strict=True):
-        parts = [next(pieces) for _ in table.parts]
+        parts = [next(pieces) for _ in table]
         parts += [parts[0][:, :0], parts[1][:, :0]][: 5 - len(parts)]
-        tokens, weights, confidence, *plausible = (
+        tokens, chances, confidence, *plausible = (
             np.ascontiguousarray(part, dtype)
             for part, dtype in zip(parts, ("i8", "f4", "f4", "i8", "f4"), strict=True)
         )
         positions = np.concatenate([turn.positions for turn in turns], dtype=np.int64)
-        found.append(
-            Shortlists(positions, tokens, weights, confidence, table.are_draws, *plausible)
-        )
+        found.append(Shortlists(positions, tokens, chances, confidence, *plausible))
     return found
 
 
@@ -116,20 +113,20 @@ def _per_row(turns: Sequence[Turn], name: str) -> PerRow:
     return np.repeat(np.array(values, dtype=np.float64), [len(turn.positions) for turn in turns])
 
 
-def _candidates(turns: Sequence[Turn], laws: Laws, most_raced: int) -> tuple[Tensor, Tensor, bool]:
-    """Tokens, their weights in the law, and whether they are draws from it."""
+def _candidates(turns: Sequence[Turn], laws: Laws, most_raced: int) -> tuple[Tensor, ...]:
+    """Tokens, their weights in the law, and their odds of being the position's candidate."""
     mark, device = turns[0].mark, laws.weights.device
     size = most_raced if mark and mark.plan.scheme.exact else 1
     if laws.greedy is not None:
-        return laws.greedy, laws.weights.amax(-1, keepdim=True), True
+        return laws.greedy, *[laws.weights.amax(-1, keepdim=True)] * 2
     if mark and mark.plan.scheme.method is Method.PROPOSE:
         tokens = torch.tensor(_proposals(turns, laws.dense), device=device)[:, None]
-        return tokens, laws.dense.gather(1, tokens), True
+        return tokens, *[laws.dense.gather(1, tokens)] * 2
     if laws.weights.shape[1] <= size:
         columns = torch.arange(laws.weights.shape[1], device=device).expand_as(laws.weights)
-        return columns if laws.tokens is None else laws.tokens, laws.weights, False
+        return columns if laws.tokens is None else laws.tokens, laws.weights, laws.weights
     uniforms = 1 - np.concatenate([turn.rng.random(len(turn.positions)) for turn in turns])
-    return *laws.draw(uniforms, size), True
+    return laws.draw(uniforms, size)
 
 
 def _proposals(turns: Sequence[Turn], law: Tensor) -> list[int]:

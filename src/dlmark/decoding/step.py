@@ -27,6 +27,7 @@ from dlmark.decoding.turn import Outcome, Turn, no_law, rows_of
 from dlmark.marking.batch import kernel
 from dlmark.marking.batch.layout import FAILED, TURN, UNKNOWN, Shortlists
 from dlmark.marking.batch.slots import SlotMark
+from dlmark.marking.guard import Guard
 from dlmark.marking.mark import Mark
 from dlmark.marking.policy import Plan
 from dlmark.marking.start import start_mark
@@ -67,8 +68,12 @@ def take_places(turns: Sequence[Turn], law: Tensor, logits: Tensor | None) -> li
 def prepare(plan: Plan | None = None) -> None:
     """Compile, and build the key's tables, so that no request waits for either."""
     _compile()
-    if plan:
-        start_mark(plan, np.random.default_rng(), length=1)
+    mark = plan and start_mark(plan, np.random.default_rng(), length=2)
+    if isinstance(mark, Mark) and mark.steering:
+        # Called from Python, the guard and the prices are compiled apart from the kernel.
+        places, tokens, chances = np.array([1]), np.array([[0]]), np.ones((1, 1))
+        mark.steering.steer([(1, 0)], Plausible(places, tokens, chances), is_random=False)
+        Guard(None, [], ()).options({0: 0}, {1: 0}, {1: [0]})
 
 
 @cache
@@ -133,10 +138,9 @@ def _commit_plainly(turn: Turn, mark: Mark, lists: Shortlists, rows: slice) -> O
     weights = lists.weights[rows].astype(np.float64)
     if not (weights.min() >= 0 and weights.sum(axis=1).min() > 0 and weights.max() < np.inf):
         return no_law()
-    chances = (weights > 0) if lists.are_draws else weights
     shortlist = Shortlist(
         lists.tokens[rows],
-        chances / chances.sum(axis=1, keepdims=True),
+        weights / weights.sum(axis=1, keepdims=True),
         lists.confidence[rows].astype(np.float64),
     )
     size = weights.shape[1]

@@ -6,7 +6,7 @@ from statistics import NormalDist
 from dlmark.detection.detector import WRONG_TAG_RATE
 
 # In score above chance, at strength 1.
-PAIR_RATE, SEAL_RATE = 0.45, 0.32
+PAIR_RATE, SEAL_RATE = 0.435, 0.29
 _PAIRS_PER_TOKEN, _RUNS_PER_TOKEN = 0.75, 0.94  # distinct cells, in English prose
 _TAG_TOKENS = 250  # a tag can be read from so many
 _TRIES = 8  # the share of the level that both layers together have, and a second reading

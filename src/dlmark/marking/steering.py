@@ -21,6 +21,7 @@ from dlmark.marking.tuning import (
     COMES_ANYWAY,
     COMMITS_AT_ONE_PRICE,
     LOOK_AHEAD,
+    MOST_GAIN,
     MOST_SCORE,
     POSITION_WEIGHT,
     SWAP_COST,
@@ -106,15 +107,19 @@ class Steering:
 
     def _best(self, commits: list[Commit], index: int, plausible: Plausible) -> Commit:
         own, probabilities = commits[index], plausible.probabilities
-        is_likely = probabilities >= self.share * probabilities[:, :1]
-        rows, columns = self._options(commits, index, plausible, is_likely).nonzero()
-        if not len(rows):
-            return own
         own_row = int(plausible.positions.searchsorted(own[0]))
         log_p = np.log(probabilities.clip(min=1e-30))
         own_log_p = log_p[own_row, plausible.tokens[own_row] == own[1]].max(
             initial=log_p[own_row, 0] + np.log(self.share)
         )
+        is_likely = probabilities >= self.share * probabilities[:, :1]
+        reach = MOST_GAIN * self._pace["prices"][: self._columns].sum()
+        is_likely &= (
+            log_p + POSITION_WEIGHT * (log_p[:, :1] - log_p[own_row, 0]) >= own_log_p - reach
+        )
+        rows, columns = self._options(commits, index, plausible, is_likely).nonzero()
+        if not len(rows):
+            return own
         # The sampler's own commit comes first, and so wins a tie.
         tokens = np.append(own[1], plausible.tokens[rows, columns])
         token_log_p = np.append(own_log_p, log_p[rows, columns])

@@ -20,6 +20,6 @@ BEYOND = (
     "variety",
     "forgery",
 )
-SPEED = ("speed", "detection-speed", "scaling", "accelerator", "service", "serving", "scan")
+SPEED = ("step", "speed", "detection-speed", "scaling", "accelerator", "service", "serving", "scan")
 PRESETS = (*PAPER, *BEYOND, *SPEED)
 GROUPS = {"paper": PAPER, "beyond": BEYOND, "all": PRESETS}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dlmark.core.arrays import Ints
-from dlmark.core.compiled import Record, inner
+from dlmark.core.compiled import Record, inlined, inner
 from dlmark.core.labels import MOST_WEIGHT
 from dlmark.core.siphash import siphash
 from dlmark.marking.batch.layout import CANVAS_SIZE, MIDDLE, NOWHERE, UNKNOWN, USED_BITS, Tables
@@ -16,7 +16,7 @@ _TOKEN_BITS, _POSITION_OFFSET = 24, 2**36  # so that an empty entry stands for n
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_USES = 255
 
-_siphash = inner(siphash)
+_siphash = inlined(siphash)
 
 
 def known_tokens(canvas: Ints) -> dict[int, int]:
@@ -24,14 +24,14 @@ def known_tokens(canvas: Ints) -> dict[int, int]:
     return dict(zip((positions - _POSITION_OFFSET).tolist(), tokens.tolist(), strict=True))
 
 
-@inner
+@inlined
 def token_at(slot: Record, position: int) -> int:
     entry = slot.canvas[position & (CANVAS_SIZE - 1)]
     is_here = entry >> _TOKEN_BITS == position + _POSITION_OFFSET
     return entry & (2**_TOKEN_BITS - 1) if is_here else UNKNOWN
 
 
-@inner
+@inlined
 def put(slot: Record, position: int, token: int) -> None:
     entry = (position + _POSITION_OFFSET) << _TOKEN_BITS | token
     slot.canvas[position & (CANVAS_SIZE - 1)] = 0 if token == UNKNOWN else entry
@@ -44,7 +44,7 @@ def begin_at(slot: Record, position: int) -> None:
         slot.unread = min(slot.unread, position)
 
 
-@inner
+@inlined
 def is_end(slot: Record, token: int) -> bool:
     for index in range(slot.end_count):  # noqa: SIM110 (Numba has no generators)
         if slot.ends[index] == token:
@@ -52,12 +52,12 @@ def is_end(slot: Record, token: int) -> bool:
     return False
 
 
-@inner
+@inlined
 def mixed(cell: int, bits: int) -> int:
     return np.int64(np.uint64(cell) * _MIXER >> np.uint64(64 - bits))  # type: ignore[return-value]
 
 
-@inner
+@inlined
 def describe(tables: Tables, token: int) -> tuple[np.uint64, int]:
     if not len(tables.labels):
         return np.uint64(token + 1), MOST_WEIGHT
@@ -87,7 +87,7 @@ def read_around(slot: Record, tables: Tables, position: int, context: Record) ->
     context.is_read = True
 
 
-@inner
+@inlined
 def complete(
     slot: Record, tables: Tables, context: Record, token: int, layer: int, count: int
 ) -> int:
@@ -112,14 +112,14 @@ def complete(
     return count
 
 
-@inner
+@inlined
 def complete_all(slot: Record, tables: Tables, context: Record, token: int) -> int:
     return complete(
         slot, tables, context, token, SEAL, complete(slot, tables, context, token, PAIRS, 0)
     )
 
 
-@inner
+@inlined
 def uniform(slot: Record, tables: Tables, cell: int, layer: int) -> float:
     if not slot.width:
         return math.exp(-np.float64(tables.scores[cell, slot.stream]))
@@ -128,7 +128,7 @@ def uniform(slot: Record, tables: Tables, cell: int, layer: int) -> float:
     return (np.int64(word >> np.uint64(12)) + 0.5) * 2.0**-52  # type: ignore[no-any-return]
 
 
-@inner
+@inlined
 def has_part(slot: Record, cell: int, column: int) -> bool:
     if not slot.width:
         return True
@@ -137,14 +137,14 @@ def has_part(slot: Record, cell: int, column: int) -> bool:
     return column == PAIRS or (column == TAG and slot.tag >= 0)
 
 
-@inner
+@inlined
 def score(slot: Record, tables: Tables, cell: int, column: int) -> float:
     if not slot.width:
         return np.float64(tables.scores[cell, column])
     return -math.log(uniform(slot, tables, cell, column))
 
 
-@inner
+@inlined
 def uses(slot: Record, cell: int) -> int:
     place = mixed(cell, USED_BITS + 24)
     entry = np.int64(slot.used[place >> 24])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlmark.core.arrays import Floats, Ints
-from dlmark.core.compiled import Record, inner, part
+from dlmark.core.compiled import Record, inlined, inner, part
 from dlmark.marking.batch.cells import put
 from dlmark.marking.batch.layout import FAILED, UNKNOWN, Shortlists, Tables
 from dlmark.marking.batch.race import Track, race, random
@@ -110,9 +110,8 @@ def _list(turn: Record, lists: Shortlists, outcomes: Outcomes) -> int:
                     outcomes.rows[size], outcomes.chances[size] = row, 0
                     outcomes.confidence[size] = lists.confidence[at, column] + noise
                     size += 1
-                chance = 1.0 if lists.are_draws else weight
-                outcomes.chances[size - 1] += chance
-                total += chance
+                outcomes.chances[size - 1] += weight
+                total += weight
         if not total:
             return FAILED
         for outcome in range(first, size):
@@ -153,7 +152,7 @@ def _by_token(
     return count, passed, ranked
 
 
-@inner
+@inlined
 def _sift(outcomes: Outcomes, place: int, size: int) -> None:
     heap, confidence = outcomes.heap, outcomes.confidence
     while 2 * place + 1 < size:
@@ -166,7 +165,7 @@ def _sift(outcomes: Outcomes, place: int, size: int) -> None:
         place = child
 
 
-@inner
+@inlined
 def _is_ahead(confidence: Floats, one: int, other: int) -> bool:
     """A tie goes to the left."""
     lead = confidence[one] - confidence[other]

@@ -81,7 +81,7 @@ def unmarked() -> tuple[Record, Tables, Classes]:
 def compile_now() -> None:
     """Only the first call after an install is slow. Later ones read Numba's cache."""
     ints, floats = np.zeros((0, 1), np.int64), np.zeros((0, 1), np.float32)
-    lists = Shortlists(np.zeros(0, np.int64), ints, floats, floats, False, ints, floats)
+    lists = Shortlists(np.zeros(0, np.int64), ints, floats, floats, ints, floats)
     slots = np.zeros(1, SLOT)
     shared: Any = slots, NO_TABLES, classes_of(None), np.zeros(0, TURN), lists, lists.positions
     step(*shared)

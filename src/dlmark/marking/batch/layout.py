@@ -84,8 +84,7 @@ class Shortlists(NamedTuple):
 
     positions: Ints
     tokens: Ints
-    weights: NDArray[np.float32]  # in the law
+    weights: NDArray[np.float32]  # their chances, which need not sum to 1
     confidence: NDArray[np.float32]
-    are_draws: bool  # the tokens were drawn from the law, and so have equal chances
     plausible: Ints  # for steering, best first
     probabilities: NDArray[np.float32]

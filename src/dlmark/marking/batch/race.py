@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlmark.core.arrays import Floats, Ints
-from dlmark.core.compiled import Record, inner, part
+from dlmark.core.compiled import Record, inlined, inner, part
 from dlmark.marking.batch.cells import complete, mixed, read_around, uniform
 from dlmark.marking.batch.layout import CLOCK_BITS, Tables
 from dlmark.marking.tuning import LEAST_KEYED
@@ -44,7 +44,7 @@ def new_track(outcomes: int) -> Track:
     )
 
 
-@inner
+@inlined
 def random(turn: Record) -> float:
     """Unkeyed, and strictly between 0 and 1: SplitMix64."""
     turn.seed += _U(0x9E3779B97F4A7C15)
@@ -141,7 +141,7 @@ def _enter(
     return racing
 
 
-@inner
+@inlined
 def _racing_cells(slot: Record, tables: Tables, context: Record, token: int) -> int:
     pairs = complete(slot, tables, context, token, PAIRS, 0)
     if not pairs:

@@ -31,7 +31,7 @@ def preferred(
     tokens = np.ascontiguousarray(tokens, np.int64)
     # A row of NaN is its caller's to refuse.
     chances = np.ascontiguousarray(np.nan_to_num(probabilities, nan=1.0), np.float32)
-    lists = Shortlists(positions, tokens, chances, chances, False, tokens, chances)
+    lists = Shortlists(positions, tokens, chances, chances, tokens, chances)
     turns = np.zeros(len(marks), TURN)
     turns["slot"], turns["count"] = [mark.index for mark in marks], counts
     turns["first"] = np.cumsum(counts) - counts

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlmark.core.arrays import Floats, Ints
-from dlmark.core.compiled import Record, inner, part
+from dlmark.core.compiled import Record, inlined, inner, part
 from dlmark.marking.batch.cells import (
     complete_all,
     describe,
@@ -27,6 +27,7 @@ from dlmark.marking.tuning import (
     COMES_ANYWAY,
     COMMITS_AT_ONE_PRICE,
     LOOK_AHEAD,
+    MOST_GAIN,
     MOST_SCORE,
     POSITION_WEIGHT,
     SWAP_COST,
@@ -163,24 +164,33 @@ def _best(
         if desk.plausible[own, column] == best_token:
             own_p = max(own_p, desk.probabilities[own, column])
     own_worth = math.log(own_p) + POSITION_WEIGHT * math.log(desk.probabilities[own, 0])
-    best_p, anyway = (
-        own_p,
-        _appraise(slot, tables, classes, desk, own, desk.permits[desk.positions[own] - origin]),
-    )
-    best = _gain(slot, tables, desk, own, best_token) - anyway + _STAYS * (best_token == standing)
-    for row in range(first, last):
+    reach = _STAYS * (standing != UNKNOWN)
+    for column in range(slot.columns):
+        reach += MOST_GAIN * slot.prices[column]
+    best_p, best = own_p, -np.inf
+    for turn in range(first - 1, last):  # the sampler's own commit comes first, and so wins a tie
+        row = own if turn < first else turn
         permit = _permit(slot, desk, row, origin, size)
         if not permit or (row != own and _is_crowded(desk, row)):
             continue
-        anyway = _appraise(slot, tables, classes, desk, row, permit)
+        for_place = POSITION_WEIGHT * math.log(desk.probabilities[row, 0])
+        least = max(
+            slot.share * desk.probabilities[row, 0], math.exp(own_worth - reach - for_place)
+        )
+        if least > desk.probabilities[row, 0] and turn >= first:
+            continue
+        anyway = _appraise(slot, tables, classes, desk, row, permit, least)
+        if turn < first:
+            best = _gain(slot, tables, desk, own, best_token) - anyway
+            best += _STAYS * (best_token == standing)
+            continue
         for column in range(desk.plausible.shape[1]):
             token, p = desk.plausible[row, column], np.float64(desk.probabilities[row, column])
-            if p < slot.share * desk.probabilities[row, 0]:
+            if p < least:
                 break
             value = desk.gains[row, column] - anyway - SWAP_COST + _STAYS * (token == standing)
             if value > best and _may_enter(slot, classes, permit, token):
-                worth = math.log(p) + POSITION_WEIGHT * math.log(desk.probabilities[row, 0])
-                value = value - max(own_worth - worth, 0)
+                value -= max(own_worth - math.log(p) - for_place, 0)
                 if value > best:
                     best, best_row, best_token, best_p = value, row, token, p
     slot.given_up += math.log(own_p / best_p)
@@ -213,7 +223,7 @@ def _survey(slot: Record, classes: Classes, desk: Desk, first: int, last: int) -
     return origin, size
 
 
-@inner
+@inlined
 def _permit(slot: Record, desk: Desk, row: int, origin: int, size: int) -> int:
     position = desk.positions[row]
     if position - origin >= size or position >= slot.end or is_end(slot, desk.guesses[row]):
@@ -221,7 +231,7 @@ def _permit(slot: Record, desk: Desk, row: int, origin: int, size: int) -> int:
     return np.int64(desk.permits[position - origin])  # type: ignore[return-value]
 
 
-@inner
+@inlined
 def _is_crowded(desk: Desk, row: int) -> bool:
     for other in range(max(row - 1, 0), min(row + 2, len(desk.positions))):
         if desk.is_taken[other] and abs(desk.positions[other] - desk.positions[row]) <= 1:
@@ -229,14 +239,14 @@ def _is_crowded(desk: Desk, row: int) -> bool:
     return False
 
 
-@inner
+@inlined
 def _may_enter(slot: Record, classes: Classes, permit: int, token: int) -> bool:
     return bool(may_enter(classes, slot.guard, permit, token) and not is_end(slot, token))
 
 
-@inner
+@inlined
 def _appraise(
-    slot: Record, tables: Tables, classes: Classes, desk: Desk, row: int, permit: int
+    slot: Record, tables: Tables, classes: Classes, desk: Desk, row: int, permit: int, least: float
 ) -> float:
     """Work out the gains of a row's options, and give what it will earn anyway."""
     if not desk.contexts[row].is_read:
@@ -246,7 +256,7 @@ def _appraise(
     mean = 0.0
     for column in range(desk.plausible.shape[1]):
         token, p = desk.plausible[row, column], desk.probabilities[row, column]
-        if p < slot.share * desk.probabilities[row, 0]:
+        if p < least:
             break
         if _may_enter(slot, classes, permit, token):
             if math.isnan(desk.gains[row, column]):
@@ -255,7 +265,7 @@ def _appraise(
     return COMES_ANYWAY * mean
 
 
-@inner
+@inlined
 def _gain(slot: Record, tables: Tables, desk: Desk, row: int, token: int) -> float:
     context, gain = desk.contexts[row], 0.0
     for index in range(complete_all(slot, tables, context, token)):
@@ -279,7 +289,7 @@ def _gain(slot: Record, tables: Tables, desk: Desk, row: int, token: int) -> flo
     return gain
 
 
-@inner
+@inlined
 def _cell_gain(slot: Record, tables: Tables, cell: int) -> float:
     gain, is_used = 0.0, uses(slot, cell) > 0
     if is_used and slot.width:

@@ -1,0 +1,88 @@
+"""The host's time for a step, with a model that takes none and a small vocabulary.
+
+It uses only what release b648f71 has too, and times that release if run as a script on its code.
+"""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Sequence as Many
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer, decoders, models
+from torch import Tensor
+
+from dlmark.decoding.decoder import Decoder
+from dlmark.decoding.denoiser import Denoiser, Row
+from dlmark.decoding.sequence import Sequence, SpecialIds
+from dlmark.decoding.settings import Sampling
+from dlmark.decoding.watermark import Watermark
+from dlmark.key import Key
+
+WORDS, BLOCK, LENGTH = 512, 32, 64
+_SCALE = 6  # of normal logits: about eight tokens have 1% of the probability of the best
+_LAWS, _ROUNDS = 4096, 5
+
+
+class _Table(Denoiser):
+    def __init__(self) -> None:
+        self._rng = np.random.default_rng(0)
+        self._logits = _SCALE * torch.from_numpy(self._rng.standard_normal((_LAWS, WORDS), "f4"))
+
+    def logits(self, rows: Many[Row]) -> Tensor:
+        count = sum(len(row.wanted) for row in rows)
+        first = int(self._rng.integers(_LAWS - count))
+        return self._logits[first : first + count].clone()
+
+
+@cache
+def _key(scheme: str) -> Key:
+    prose = Path(__file__).with_name("prompts.txt").read_text(encoding="utf-8")
+    words = list(dict.fromkeys(re.findall(r"\b[a-z]+\b", prose)))[: WORDS - 1]
+    tokenizer = Tokenizer(models.WordLevel({f" {w}": n for n, w in enumerate(words)}, " a"))
+    tokenizer.decoder = decoders.Fuse()
+    return Key.create(scheme, tokenizer, secret=bytes(32))
+
+
+def start(
+    scheme: str | None, rows: int, marking: dict[str, Any], length: int = LENGTH, **sampling: Any
+) -> Decoder:
+    settings, decoder = Sampling(length, block_length=BLOCK, **sampling), Decoder(_Table())
+    watermark = scheme and Watermark(_key(scheme), seed=0, length=length, **marking)
+    for row in range(rows):
+        mark = watermark.mark(row) if watermark else None
+        rng = np.random.default_rng(row)
+        decoder.add(Sequence([0], SpecialIds(WORDS - 1), settings, rng, mark))
+    return decoder
+
+
+def seconds(decoder: Decoder, steps: int = LENGTH) -> float:
+    """The mean of the next steps, in CPU time."""
+    began, done = time.process_time(), 0
+    while done < steps and decoder.step():
+        done += 1
+    return (time.process_time() - began) / done
+
+
+def added(
+    scheme: str, rows: int, marking: dict[str, Any], rounds: int = _ROUNDS, **sampling: Any
+) -> list[float]:
+    """A plain step, and what marking adds to it: medians over rounds in which they take turns."""
+    seconds(start(scheme, 1, marking, **sampling), 2)
+    times = np.array(
+        [
+            [seconds(start(own, rows, marking, **sampling)) for own in (None, scheme)]
+            for _ in range(rounds)
+        ]
+    )
+    return [float(np.median(times[:, 0])), float(np.median(times[:, 1] - times[:, 0]))]
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    print(json.dumps([added(*case, rounds=1, **own) for *case, own in json.load(sys.stdin)]))
