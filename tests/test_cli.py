@@ -206,7 +206,7 @@ def test_the_demo_shows_unmasking_and_verdicts(run, model):
 def test_calibrate_tells_that_a_colder_sampler_needs_more_tokens(run, model):
     def needs(temperature):
         options = ("--model", model, "--temperature", temperature, "--json", *SHORT)
-        lines = json_lines(run("calibrate", "One", "Two", *options)[1])
+        lines = json_lines(run("calibrate", "One", "Two", "--scheme", "pair", *options)[1])
         return {line["variant"]: line["typical_tokens"] or float("inf") for line in lines}
 
     cold = needs(0.02)
@@ -216,7 +216,9 @@ def test_calibrate_tells_that_a_colder_sampler_needs_more_tokens(run, model):
 
 
 def test_calibrate_explains_temperature_0(run, model):
-    status, out, _ = run("calibrate", "One", "--model", model, "--temperature", 0, *SHORT)
+    status, out, _ = run(
+        "calibrate", "One", "--model", model, "--temperature", 0, *SHORT, "--scheme", "pair"
+    )
     assert status == 0
     assert "can leave no mark" in out
     assert "Recommended: --streams 1 --target-p 0.0001, which is not exact; 8 of 8" in out
@@ -233,11 +235,39 @@ def test_calibrate_keeps_a_key_that_suits_the_sampling(run, new_key, streams, te
     assert [line["variant"] for line in lines if line["recommended"]] == ["--target-p 0.0001"]
 
 
-def test_calibrate_recommends_an_exact_mark_where_that_is_enough(run, model):
-    lines = json_lines(
-        run("calibrate", "One", "--model", model, "--json", *SHORT, "--length", 24)[1]
+def test_calibrate_recommends_more_strength_for_fewer_tokens(run, word_model):
+    def strength(tokens):
+        options = ("--model", word_model, "--temperature", 0, "--length", 96, "--seed", 0)
+        lines = json_lines(run("calibrate", "One", *options, "--tokens", tokens, "--json")[1])
+        [best] = [line for line in lines if line["recommended"]]
+        assert best["found"] == best["outputs"]
+        return float(best["variant"].removeprefix("--strength "))
+
+    assert 0.8 < strength(96) < 1.3 < strength(30)
+    assert_one_line_error(
+        run("calibrate", "One", "--model", word_model, "--tokens", 900), "--length"
     )
-    assert [line["variant"] for line in lines if line["recommended"]] == ["as given"]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "variant"), [("pair", "as given"), ("layered", "--policy exact")]
+)
+def test_calibrate_recommends_an_exact_mark_where_that_is_enough(run, model, scheme, variant):
+    lines = json_lines(
+        run(
+            "calibrate",
+            "One",
+            "--model",
+            model,
+            "--json",
+            *SHORT,
+            "--length",
+            24,
+            "--scheme",
+            scheme,
+        )[1]
+    )
+    assert [line["variant"] for line in lines if line["recommended"]] == [variant]
     assert all(line["exact"] for line in lines)
 
 

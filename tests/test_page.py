@@ -1,9 +1,11 @@
 """The service's page, in a real browser."""
 
 import json
+import shutil
 
 import pytest
 from browsing import check, choose, everything_on, opened, sees, sign_in, type_token
+from helpers import LLADA, MODERNBERT, make_key, marked_text
 from playwright.sync_api import expect
 from serving import ALL, TOKENS, WRITER, running
 
@@ -210,6 +212,45 @@ def test_each_role_is_told_what_it_sees(page, marked, human):
     assert page.locator("img, b").count() == 0
     page.get_by_label("Paste a text").press("x")
     expect(results).to_be_empty()
+
+
+def test_each_kind_of_finding_is_told_apart_on_the_page_and_in_its_receipt(
+    browser, key, marked, human, tmp_path
+):
+    (keys := tmp_path / "keys").mkdir()
+    keys.with_suffix(".tokens").write_text(f"{CHECKER} role=checker")
+    (sealed := make_key("layered", MODERNBERT, 1)).save(keys / "sealed.key")
+    key.with_state("compromised", since="2026-05-01").save(keys / "leaked.key")
+    (lost := make_key("pair", str(shutil.copytree(LLADA, tmp_path / "gone")), 2)).save(
+        keys / "lost.key"
+    )
+    shutil.rmtree(tmp_path / "gone")
+    whole = marked_text(sealed, length=400, choices=300)
+    edited = " ".join(word for place, word in enumerate(whole.split()) if place % 4)
+    cases = [
+        (whole, "contains marked text", "Confirmed: long runs", "confirmed"),
+        (edited, "contains marked text", "Not confirmed: the text may", "not confirmed"),
+        (marked, "contains the mark of a compromised key", "2026-05-01", "under a compromised key"),
+        (human, "not fully checked", f"could not be tried: {lost.id}", None),
+    ]
+    with running(keys) as site, opened(browser, site.url) as page:
+        sign_in(page, CHECKER)
+        results = page.get_by_label("Results")
+        for text, verdict, words, passage in cases:
+            with page.expect_response("**/v1/detect") as answer:
+                check(page, text)
+            receipt = answer.value.json()["receipt"]
+            sees(results.locator("h2"), verdict.capitalize())
+            expect(results).to_contain_text(words)
+            expect(results.locator("li")).to_have_text([f"Passage 1: {passage}"] * bool(passage))
+            assert (receipt["verdict"], receipt["confirmed"]) == (verdict, text == whole)
+            assert receipt.get("compromised_since") == ("2026-05-01" if text == marked else None)
+            assert words in receipt["caveat"] if passage else "caveat" not in receipt
+            assert receipt["keys_not_tried"] == [lost.id]
+            assert set(receipt["keys_tried"]) == {sealed.id, key.id}
+            assert (receipt["technique"] or {}).get("scheme") == (
+                passage and ("pair" if text == marked else "layered")
+            )
 
 
 def test_a_hung_request_is_in_view_and_ends_with_a_message(page, marked):

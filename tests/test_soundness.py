@@ -130,13 +130,6 @@ def test_the_binomial_tail(cells, part, gamma):
     )
 
 
-def test_the_tail_of_floored_scores():
-    totals = np.maximum(np.random.default_rng(0).exponential(size=(100_000, 20)) - 1, 0).sum(1)
-    assert math.exp(tails.log_excess_tail(13, 20, 1)) == pytest.approx(
-        np.mean(totals >= 13), rel=0.05
-    )
-
-
 @pytest.mark.parametrize("scheme", ["pair", "gumbel"])
 def test_p_values_do_not_underflow(scheme):
     key = make_key(scheme)

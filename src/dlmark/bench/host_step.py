@@ -85,4 +85,11 @@ def added(
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print(json.dumps([added(*case, rounds=1, **own) for *case, own in json.load(sys.stdin)]))
+    print(
+        json.dumps(
+            [
+                added(scheme, rows, marking, 1, **own)
+                for scheme, rows, marking, own in json.load(sys.stdin)
+            ]
+        )
+    )

@@ -1,4 +1,4 @@
-"""Recommend a setting for your model and prompts: exact if that is enough, or else steering."""
+"""Recommend a strength for your model and prompts, or an exact mark if that is enough."""
 
 import argparse
 import hashlib
@@ -10,17 +10,18 @@ from dlmark.cli import options as shared
 from dlmark.cli.flags import add_settings, settings_from
 from dlmark.cli.prompts import read_prompts
 from dlmark.cli.terminal import progress
+from dlmark.core.checks import check_integer
 from dlmark.detection.detector import DEFAULT_FPR, check_fpr
 from dlmark.errors import InputError
 from dlmark.generation.settings import Prompting
 from dlmark.key import Key
-from dlmark.schemes import scheme_names
+from dlmark.schemes import DEFAULT_SCHEME, scheme_names
 
 if TYPE_CHECKING:
     from dlmark.generation.calibration import Need
     from dlmark.generation.outputs import Output
 
-_FEWEST_OUTPUTS = 8
+_FEWEST_OUTPUTS, _USUAL_TOKENS = 8, 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", metavar="NAME", help=f"default: the key's, or else {shared.DEMO_MODEL}")
     marking = parser.add_mutually_exclusive_group()
     marking.add_argument("--key", metavar="KEYFILE", help="default: a throwaway key")
-    marking.add_argument("--scheme", choices=scheme_names(), default="pair")
+    marking.add_argument("--scheme", choices=scheme_names(), default=DEFAULT_SCHEME)
+    add(
+        "--tokens",
+        metavar="N",
+        type=int,
+        help=f"that an excerpt needs to be found, under a layered key (default: {_USUAL_TOKENS})",
+    )
     add("--fpr", metavar="P", type=float, default=DEFAULT_FPR, help="(default: %(default)s)")
     add(
         "--rate", metavar="SHARE", type=float, default=0.9, help="of outputs to find (default: 0.9)"
@@ -51,6 +58,8 @@ def run(options: argparse.Namespace) -> int:
     check_fpr(options.fpr)
     if not 0 < options.rate <= 1:
         raise InputError("--rate must be above 0 and at most 1")
+    if options.tokens is not None:
+        check_integer("--tokens", options.tokens, 10, 10_000)
     sampling, prompting = shared.sampling(options), settings_from(options, Prompting)
     prompts = options.prompt + [
         row.prompt
@@ -59,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
     if not prompts:
         raise InputError("give a few prompts, as arguments or with --prompts")
     prompts *= -(-_FEWEST_OUTPUTS // len(prompts))
-    key = shared.marking_key(options.key) if options.key else None
+    key = shared.marking_key(options.key, options.model, options.revision) if options.key else None
     name = options.model or (key and key.tokenizer) or shared.DEMO_MODEL
     model = shared.load_writer(name, key, options)
     from dlmark.generation.calibration import calibrate
@@ -71,6 +80,13 @@ def run(options: argparse.Namespace) -> int:
         if key
         else Key.create(options.scheme, model.vocabulary, secret=secret)
     )
+    length, tokens = model.settings(**sampling).length, None
+    if key.engine.policy:
+        tokens = options.tokens or min(_USUAL_TOKENS, length)
+        if tokens > length:
+            raise InputError(f"--tokens is more than an output has; raise --length above {length}")
+    elif options.tokens:
+        raise InputError(f"--tokens is for a layered key; under {key.scheme}, set --length")
 
     def write(name: str, key: Key | None, settings: dict[str, Any]) -> list["Output"]:
         with progress(name) as advance:
@@ -85,25 +101,35 @@ def run(options: argparse.Namespace) -> int:
             )
 
     judge = shared.load(options.judge, options, preset="auto") if options.judge else None
-    needs = calibrate(model, key, sampling, write, fpr=options.fpr, rate=options.rate, judge=judge)
+    needs = calibrate(
+        model,
+        key,
+        sampling,
+        write,
+        fpr=options.fpr,
+        rate=options.rate,
+        tokens=tokens or length,
+        judge=judge,
+    )
     if options.json:
         print("\n".join(json.dumps(asdict(need)) for need in needs))
     else:
-        _describe(needs, options.fpr)
+        _describe(needs, options.fpr, tokens)
         _recommend(needs, options.rate)
     return 0
 
 
-def _describe(needs: list["Need"], fpr: float) -> None:
+def _describe(needs: list["Need"], fpr: float, tokens: int | None) -> None:
     print(f"Tokens needed for a detection at p <= {fpr:g}, from {needs[0].outputs} outputs each:\n")
-    print(f"{'':32}{'typical':>12}{'worst':>12}   found at full length")
+    where = f"in the first and the last {tokens}" if tokens else "at full length"
+    print(f"{'':32}{'typical':>12}{'worst':>12}   found {where}")
     for need in needs:
         typical, most = (
             count or "no evidence" for count in (need.typical_tokens, need.most_tokens)
         )
         print(f"{need.variant:32}{typical:>12}{most:>12}   {need.found} of {need.outputs}")
     print("\nCounts past an output's length are extrapolated. Edits raise the need.")
-    if needs[0].variant != "as given":
+    if needs[0].variant not in ("as given", "--policy exact"):
         print("At temperature 0, an exact scheme can leave no mark.")
 
 
@@ -111,6 +137,9 @@ def _recommend(needs: list["Need"], rate: float) -> None:
     [best] = [need for need in needs if need.recommended]
     found = f"{best.found} of {best.outputs} outputs were found"
     print(f"\nRecommended: {best.variant}, which is {'' if best.exact else 'not '}exact; {found}.")
+    if best.variant.startswith(("--policy", "--strength")):
+        print("Give that to keygen, or to generate or serve.", end=" ")
+        print("An exact mark is seldom confirmed." if best.exact else "The default strength is 1.")
     if best.exact:
         if best.variant.startswith("--scheme") and "pair" not in best.variant:
             print("It needs a new key, and stands up to deleted words less well than pair.")

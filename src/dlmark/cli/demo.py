@@ -9,12 +9,13 @@ from dlmark.detection.detector import detect
 from dlmark.detection.result import format_p
 from dlmark.errors import require_extra
 from dlmark.key import Key
+from dlmark.schemes import DEFAULT_SCHEME
 
 if TYPE_CHECKING:
     from dlmark.generation.generate import Progress
 
 _PROMPT = "The town council met on Tuesday to discuss the future of the old harbour, and"
-_GREEDY = {"temperature": 0, "sharpen": 3, "target_p": 1e-6}
+_GREEDY = {"temperature": 0, "sharpen": 3}
 _STEPS_BETWEEN_FRAMES = 21  # in a log; not a multiple of the block, so that masks show
 
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--prompt", default=_PROMPT)
     parser.add_argument(
-        "--length", metavar="N", type=int, default=112, help="(default: %(default)s)"
+        "--length", metavar="N", type=int, default=192, help="(default: %(default)s)"
     )
     parser.add_argument("--seed", metavar="N", type=int)
     shared.add_loading(parser)
@@ -51,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
 
     rng = np.random.default_rng(None if options.seed is None else abs(options.seed))
     key = Key.create(
-        tokenizer=model.vocabulary, secret=None if options.seed is None else rng.bytes(32)
+        DEFAULT_SCHEME, model.vocabulary, secret=None if options.seed is None else rng.bytes(32)
     )
 
     def write(title: str, key: Key | None, **settings: Any) -> str:
@@ -81,9 +82,9 @@ def run(options: argparse.Namespace) -> int:
         console.print(prompt + Text(printable(text), style="not dim"))
         return text
 
-    marked = write("Unmasking with the exact watermark", key)
+    marked = write("Unmasking with the default watermark (steered, so not exact)", key)
     unmarked = write("Unmasking without it", None)
-    greedy = write("Greedy, as sharp as a real model, and steered (not exact)", key, **_GREEDY)
+    greedy = write("The same key, greedy and as sharp as a real model", key, **_GREEDY)
     pool = unmarked.split() or ["word"]
     texts = {
         "marked": marked,
@@ -94,10 +95,15 @@ def run(options: argparse.Namespace) -> int:
         "greedy, steered": greedy,
         "greedy, 10% of words edited": EDITS["10% mixed"](greedy, rng, pool),
     }
-    table = Table("Text", "Verdict, from the text and key alone", "p-value", box=None)
+    table = Table("Text", "Verdict, from the text and key", "p-value", "Seal", box=None)
     for name, found in zip(texts, detect(list(texts.values()), key), strict=True):
+        seal = "confirmed" if found.confirmed else ""
         table.add_row(
-            name, found.verdict, format_p(found.log10_p), style="green" if found.watermarked else ""
+            name,
+            found.verdict,
+            format_p(found.log10_p),
+            seal,
+            style="green" if found.watermarked else "",
         )
     console.print()
     console.print(table)

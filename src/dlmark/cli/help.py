@@ -26,7 +26,7 @@ def add_short_help(parser: argparse.ArgumentParser, command: str) -> None:
     ]
 
     class ShowAll(argparse.Action):
-        def __call__(self, *_: Any, **__: Any) -> None:  # type: ignore[override]
+        def __call__(self, *_: Any, **__: Any) -> None:
             for action in rare:
                 action.help = helps[action]
             parser.print_help()

@@ -43,8 +43,8 @@ def lean(function: F) -> F:
 
 def part(function: F, **options: Any) -> F:
     """For one that only compiled code calls."""
-    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(**_OPTIONS, **unwrapped, **options)(function)
+    unwrapped: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(**_OPTIONS, **unwrapped, **options)(function)
     template = dispatcher.get_call_template
     # Numba would compile it once more for each constant that it is called with.
     dispatcher.get_call_template = lambda given, named: template(

@@ -22,17 +22,6 @@ def log_binomial_tail(hits: int, cells: int, share: float) -> float:
     return _log_sum(_log_binomial(cells, share)[hits:])
 
 
-def log_excess_tail(total: float, cells: int, floor: float) -> float:
-    """log P(a sum of `cells` independent max(0, Exp(1) - floor) is at least `total`).
-
-    A binomial number of terms passes the floor, and the excess of each is again Exp(1).
-    """
-    if total <= 0 or cells == 0 or floor == 0:
-        return log_gamma_tail(total, cells)
-    gamma_tails = np.logaddexp.accumulate(_log_poisson(total, cells))
-    return _log_sum(_log_binomial(cells, math.exp(-floor))[1:] + gamma_tails)
-
-
 def log_chernoff_bound(mean_score: float, cells: int, offsets: int) -> float:
     """The log of the paper's bound m exp(-L (zeta - ln(1 + zeta))), where zeta = score - 1."""
     if mean_score <= 1:

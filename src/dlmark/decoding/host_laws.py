@@ -1,5 +1,7 @@
 """Compiled: two passes over laws that are on the host already, where PyTorch's are far slower."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,7 +9,7 @@ from dlmark.core.arrays import Floats, Ints
 from dlmark.core.compiled import compiled, inlined, vectorised
 
 Laws = NDArray[np.float32]
-_CHUNK = 32
+_CHUNK, _LAST = 32, 2**32 - 1
 _SURELY_BELOW = 1 - 1e-6  # the kernel applies the share again, and rounds in its own way
 
 
@@ -88,38 +90,55 @@ def likely_tokens(laws: Laws, count: int, share: float) -> tuple[Laws, Ints]:
     as_integers = laws.view(np.int32)  # positive floats sort as their bits do, and those vectorise
     tops = np.empty(laws.shape[1] // _CHUNK + 2, np.int32)  # the last is that of all
     top_chances = tops.view(np.float32)
-    listed = np.empty(laws.shape[1] + 1, np.uint32)
+    listed = np.empty(laws.shape[1] + 1, np.int64)  # a chance's bits, and then the token's
     for row in range(len(laws)):
-        law = laws[row]
-        _top_chunks(as_integers[row], tops)
-        bar, size = np.float32(share * _SURELY_BELOW) * top_chances[-1], np.uint64(0)
+        bits = as_integers[row]
+        _top_chunks(bits, tops)
+        top_chances[-1] *= share * _SURELY_BELOW
+        bar, size = tops[-1], np.uint64(0)
+        if len(tops) > 4 * count:  # a flat law has thousands above that, but not in its best chunks
+            bar = max(bar, _nth_best(tops[:-1], listed[:count]))
         for chunk in range(len(tops) - 1):
-            if top_chances[chunk] >= bar:
-                last = np.uint64(min((chunk + 1) * _CHUNK, len(law)))
+            if tops[chunk] >= bar:
+                last = np.uint64(min((chunk + 1) * _CHUNK, len(bits)))
                 for token in range(np.uint64(chunk * _CHUNK), last):
-                    listed[size] = token  # no branch, which would mostly be guessed wrong
-                    size += np.uint64(law[token] >= bar)
-        _keep_best(law, listed[:size], chances[row], tokens[row])
+                    # No branch, which would mostly be guessed wrong.
+                    listed[size] = np.int64(bits[token]) << 32 | _LAST - np.int64(token)
+                    size += np.uint64(bits[token] >= bar)
+        _keep_best(laws[row], listed, np.int64(size), chances[row], tokens[row])
     return chances, tokens
 
 
 @inlined
-def _keep_best(law: Laws, listed: NDArray[np.uint32], chances: Laws, tokens: Ints) -> None:
-    if len(listed) <= 2 * len(tokens):  # counting is quicker than sorting, for it has no branches
-        for token in listed:
-            place = 0
-            for other in listed:
-                place += (law[other] > law[token]) | ((law[other] == law[token]) & (other < token))
-            if place < len(tokens):
-                chances[place], tokens[place] = law[token], token
-        return
-    for token in listed:
-        place = len(tokens) - 1
-        if law[token] > chances[place]:
-            while place and chances[place - 1] < law[token]:
-                chances[place], tokens[place] = chances[place - 1], tokens[place - 1]
+def _nth_best(values: NDArray[np.int32], best: Ints) -> Any:
+    for place in range(len(best)):
+        best[place] = 0
+    for value in values:
+        place = len(best) - 1
+        if value > best[place]:
+            while place and best[place - 1] < value:
+                best[place] = best[place - 1]
                 place -= 1
-            chances[place], tokens[place] = law[token], token
+            best[place] = value
+    return best[-1]
+
+
+@inlined
+def _keep_best(law: Laws, listed: Ints, size: Any, chances: Laws, tokens: Ints) -> None:
+    most = len(tokens)
+    for index in range(most if size > 4 * most else 0):  # of very many, move the best to the front
+        best = index
+        for other in range(index + 1, size):
+            best = other if listed[other] > listed[best] else best
+        listed[index], listed[best] = listed[best], listed[index]
+    size = most if size > 4 * most else size
+    for index in range(size):  # counting is quicker than sorting, for it has no branches
+        place, own = 0, listed[index]
+        for other in range(size):
+            place += listed[other] > own
+        if place < most:
+            tokens[place] = _LAST - (own & _LAST)
+            chances[place] = law[tokens[place]]
 
 
 @inlined

@@ -120,8 +120,8 @@ def commit(turns: Sequence[Turn], lists: Shortlists) -> list[Outcome]:
             )
         first += count
     chosen = np.full(first, UNKNOWN)
-    for shared, records in calls.values():
-        kernel.step(*shared, np.array(records, TURN), lists, chosen)
+    for (slots, tables, classes), records in calls.values():
+        kernel.step(slots, tables, classes, np.array(records, TURN), lists, chosen)
     rows = (chosen != UNKNOWN).nonzero()[0]
     owners = np.cumsum(counts).searchsorted(rows, "right")
     for number, position, token in zip(

@@ -259,4 +259,5 @@ def _on_host(law: Tensor) -> Floats:
     totals = weights.sum(axis=1, keepdims=True)
     if not ((totals > 0) & (totals < np.inf) & (weights >= 0)).all():
         raise InputError(_NO_LAW)
-    return weights / totals
+    weights = weights / totals
+    return weights

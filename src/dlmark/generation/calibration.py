@@ -12,12 +12,14 @@ from dlmark.detection.detector import detect
 from dlmark.generation.outputs import Output
 from dlmark.generation.perplexity import losses
 from dlmark.key import Key
+from dlmark.marking.rates import strength_for
 from dlmark.models.base import Model
-from dlmark.schemes.base import Method
 from dlmark.schemes.far import MOST_DISTANCE
+from dlmark.schemes.layered.scheme import MOST_STRENGTH
 
 _STRIDE = 4
 _WARMER = 0.3
+_STRONGER, _STRENGTHS_TRIED = 1.3, 3
 _TARGET_SHARE = 0.1  # of the false-positive rate, so that a near miss is still found
 
 
@@ -57,36 +59,78 @@ def calibrate(
     *,
     fpr: float,
     rate: float,
+    tokens: int = 100,
     judge: Model | None = None,
 ) -> list[Need]:
-    """Recommends an exact setting that finds `rate` of the outputs, or else steering."""
+    """Recommends an exact setting that finds `rate` of the outputs, or else steering.
+
+    Under a layered key, an output counts as found if its first and its last `tokens` each are.
+    """
+    if key.engine.policy:
+        needs, outputs = _of_layers(model, key, sampling, write, fpr, rate, tokens)
+    else:
+        needs, outputs = _of_older_key(model, key, sampling, write, fpr, rate)
+    if judge and outputs:
+        rise = _rise(judge, outputs, write("no mark", None, sampling))
+        needs[-1] = replace(needs[-1], log_perplexity_rise=rise)
+    return needs
+
+
+def _of_layers(
+    model: Model,
+    key: Key,
+    sampling: dict[str, Any],
+    write: Write,
+    fpr: float,
+    rate: float,
+    tokens: int,
+) -> tuple[list[Need], Sequence[Output]]:
+    """The last need is the one to recommend. The outputs are its own, if they were steered."""
+    if key.engine.policy == "exact":  # the same secret, so that strengths can be tried
+        own = asdict(key.settings) | {"policy": "steer"}
+        key = Key.create(key.scheme, model.vocabulary, secret=key.secret, **own)
+    is_sampled = model.settings(**sampling).temperature > 0
+    options: dict[str, dict[str, Any]] = (
+        {"--policy exact": {"policy": "exact"}} if is_sampled else {}
+    )
+    for step in range(_STRENGTHS_TRIED):
+        strength = min(
+            math.ceil(20 * strength_for(fpr, tokens) * _STRONGER**step) / 20, MOST_STRENGTH
+        )
+        options[f"--strength {strength:g}"] = {"strength": strength}
+    needs: list[Need] = []
+    for name, marking in options.items():
+        outputs = write(name, key, sampling | marking)
+        ends = [ids for one in outputs for ids in (one.token_ids[:tokens], one.token_ids[-tokens:])]
+        found = [one.watermarked for one in detect(list(map(model.decode, ends)), key, fpr=fpr)]
+        need = _need(model, Variant(name, key, marking), outputs, fpr)
+        needs.append(replace(need, found=sum(map(min, found[::2], found[1::2]))))
+        if needs[-1].found >= rate * len(outputs):
+            break
+    needs[-1] = replace(needs[-1], recommended=True)
+    return needs, () if needs[-1].exact else outputs
+
+
+def _of_older_key(
+    model: Model, key: Key, sampling: dict[str, Any], write: Write, fpr: float, rate: float
+) -> tuple[list[Need], Sequence[Output]]:
     needs: list[Need] = []
     for variant in _variants(model, key, sampling):
         need = _need(model, variant, write(variant.name, variant.key, variant.settings), fpr)
         will_do = variant.keeps_sampling and need.exact and need.found >= rate * need.outputs
         needs.append(replace(need, recommended=will_do and not any(n.recommended for n in needs)))
     if any(need.recommended for need in needs):
-        return needs
+        return needs, ()
 
     steered = _steered(model, key, sampling, fpr * _TARGET_SHARE)
     outputs = write(steered.name, steered.key, steered.settings)
-    tokens = max(1, sum(len(output.token_ids) for output in outputs))
-    need = replace(
-        _need(model, steered, outputs, fpr),
-        recommended=True,
-        pushed_share=sum(output.pushed or 0 for output in outputs) / tokens,
-        log_probability_per_token=sum(output.given_up or 0 for output in outputs) / tokens,
-        log_perplexity_rise=_rise(judge, outputs, write("no mark", None, sampling))
-        if judge
-        else None,
-    )
-    return [*needs, need]
+    return [*needs, replace(_need(model, steered, outputs, fpr), recommended=True)], outputs
 
 
 def _variants(model: Model, key: Key, sampling: dict[str, Any]) -> Iterator[Variant]:
     """The settings as given, then each single change that is worth a try."""
     settings = model.settings(**sampling)
-    if settings.temperature or key.engine.method is Method.BIAS:
+    if settings.temperature or key.engine.method.biases:
         yield Variant("as given", key, sampling)
     warmer = round(settings.temperature + _WARMER, 2) if settings.temperature else 0.8
     yield Variant(f"--temperature {warmer:g}", key, {**sampling, "temperature": warmer}, False)
@@ -132,7 +176,15 @@ def _need(model: Model, variant: Variant, outputs: Sequence[Output], fpr: float)
         for need in (statistics.median(needs), max(needs))
     )
     found = sum(need <= len(output.token_ids) for need, output in zip(needs, outputs, strict=True))
-    return Need(variant.name, typical, most, found, len(outputs), outputs[0].exact)
+    need = Need(variant.name, typical, most, found, len(outputs), outputs[0].exact)
+    if outputs[0].pushed is None:
+        return need
+    tokens = max(1, sum(len(output.token_ids) for output in outputs))
+    return replace(
+        need,
+        pushed_share=sum(output.pushed or 0 for output in outputs) / tokens,
+        log_probability_per_token=sum(output.given_up or 0 for output in outputs) / tokens,
+    )
 
 
 def _rise(judge: Model, marked: Sequence[Output], plain: Sequence[Output]) -> float | None:

@@ -38,7 +38,7 @@ _MOST_PRICE = 6.0
 _DEBT_FOR_A_PRICE = 5.0
 _FIRST_DEBT = 10.0  # about what a sharp model settles at, so the opening is marked like the rest
 # Evidence in one part of an output does not help another. So little of either is carried on.
-_MOST_CREDIT, _MOST_DEBT = 2.0, 30.0
+_MOST_CREDIT, _MOST_DEBT = 6.0, 30.0
 
 _MARGIN = 1.5  # nats, for cells that are lost when the text is tokenised again
 _PRICE = 4.0  # for each unit of score that a token still has to add

@@ -1,1 +1,1 @@
-"""Detection over HTTP. This needs the `serve` extra."""
+"""Detection, and marked text through OpenAI's API, over HTTP. This needs the `serve` extra."""

@@ -13,7 +13,7 @@ from dlmark.schemes import DEFAULT_SCHEME
 
 GREEDY: dict[str, Any] = {"temperature": 0, "sharpen": 3}
 LONG, SHORT, EXCERPT, TAGGED = 400, 200, 100, 300  # tokens
-_OTHER_SETTINGS = {
+_OTHER_SETTINGS: dict[str, dict[str, Any]] = {
     "x 1.5": {"sharpen": 1.5},
     "temperature 1": {"temperature": 1},
     "threshold order": {"remasking": "threshold"},
@@ -57,7 +57,7 @@ def headline(
         **dict(zip(_COST, _cost(bench, texts, plain), strict=True)),
     }
     title = f"{count} outputs of {length} tokens, greedy, x {GREEDY['sharpen']}"
-    return Table(title, ["Measure", "Result"], list(map(list, rows.items())))
+    return Table(title, ["Measure", "Result"], [[name, cell] for name, cell in rows.items()])
 
 
 def other_settings(bench: Bench) -> Table:

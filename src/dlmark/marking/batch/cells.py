@@ -125,7 +125,7 @@ def uniform(slot: Record, tables: Tables, cell: int, layer: int) -> float:
         return math.exp(-np.float64(tables.scores[cell, slot.stream]))
     message = np.uint64(cell & CELL_MASK | (slot.tag if layer == TAG else 0) << CELL_BITS)
     word = _siphash(slot.subkeys[layer, 0], slot.subkeys[layer, 1], message)
-    return (np.int64(word >> np.uint64(12)) + 0.5) * 2.0**-52  # type: ignore[no-any-return]
+    return (np.int64(word >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @inlined

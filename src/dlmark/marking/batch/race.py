@@ -50,7 +50,7 @@ def random(turn: Record) -> float:
     turn.seed += _U(0x9E3779B97F4A7C15)
     word = (turn.seed ^ turn.seed >> _U(30)) * _U(0xBF58476D1CE4E5B9)
     word = (word ^ word >> _U(27)) * _U(0x94D049BB133111EB)
-    return (np.int64((word ^ word >> _U(31)) >> _U(12)) + 0.5) * 2.0**-52  # type: ignore[no-any-return]
+    return (np.int64((word ^ word >> _U(31)) >> _U(12)) + 0.5) * 2.0**-52
 
 
 @inner

@@ -1,7 +1,7 @@
 """Compiled: steering one turn's commits. `marking/steering.py` is its twin, and says why."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -290,10 +290,10 @@ def _gain(slot: Record, tables: Tables, desk: Desk, row: int, token: int) -> flo
 
 
 @inlined
-def _cell_gain(slot: Record, tables: Tables, cell: int) -> float:
+def _cell_gain(slot: Record, tables: Tables, cell: Any) -> float:
     gain, is_used = 0.0, uses(slot, cell) > 0
     if is_used and slot.width:
-        return 0.0 if cell >> CELL_BITS == SEAL else -slot.repeat_cost * slot.prices[PAIRS]  # type: ignore[no-any-return]
+        return 0.0 if cell >> CELL_BITS == SEAL else -slot.repeat_cost * slot.prices[PAIRS]
     for column in range(slot.columns):
         if slot.prices[column] and has_part(slot, cell, column):
             excess = (

@@ -46,4 +46,5 @@ class Cells:
         total = labels[0] * self.multipliers[0]
         for label, multiplier in zip(labels[1:], self.multipliers[1:], strict=False):
             total = total + label * multiplier
-        return (total >> np.uint64(64 - CELL_BITS)).astype(np.int64)
+        cells: Ints = (total >> np.uint64(64 - CELL_BITS)).astype(np.int64)
+        return cells

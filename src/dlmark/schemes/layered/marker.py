@@ -45,9 +45,9 @@ class LayeredMarker(Marker):
         return cells
 
     def adjacent_cells(self, lefts: Ints, rights: Ints) -> Ints:
-        labels, weights = zip(self._describe(lefts), self._describe(rights), strict=True)
-        is_pair = (labels[0] != NO_LABEL) & (labels[1] != NO_LABEL)
-        return np.where(is_pair, self._cells.pairs(list(labels), list(weights)), NO_CELL)
+        (left, left_weight), (right, right_weight) = map(self._describe, (lefts, rights))
+        cells = self._cells.pairs([left, right], [left_weight, right_weight])
+        return np.where((left != NO_LABEL) & (right != NO_LABEL), cells, NO_CELL)
 
     def uniforms(self, cells: Ints) -> Floats:
         uniforms = np.ones(cells.shape)

@@ -90,10 +90,16 @@ def _rising(layer: Evidence, within: Stretch, drift: float, fall: float) -> Iter
     while waiting:
         start, end = waiting.pop()
         low, high, depth = best_stretch(-gains[start:end])
-        if depth >= fall:
-            waiting += [(start + high, end), (start, start + low)]
-        elif end > start:
-            yield within[0] + start, within[0] + end
+        if depth < fall:
+            if end > start:
+                yield within[0] + start, within[0] + end
+            continue
+        low, high = start + low, start + high
+        first, last, height = best_stretch(gains[low:high])
+        if height >= fall:  # two long falls outweigh a passage between them
+            waiting += [(low + last, end), (low + first, low + last), (start, low + first)]
+        else:
+            waiting += [(high, end), (start, low)]
 
 
 def _tightened(pairs: Evidence, start: int, end: int) -> Stretch:

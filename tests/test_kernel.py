@@ -1,0 +1,235 @@
+"""The compiled step does what its plain twin does, for any batch, and keeps the sampler's law."""
+
+import gc
+import threading
+
+import numpy as np
+import pytest
+import torch
+from helpers import LAW, MODERNBERT, PROSE, fit, make_key, make_keys, table_counts
+from hypothesis import given
+from hypothesis import strategies as st
+from laws import enumerated_law
+from test_exactness import ACCEPT, OTHER_SETTINGS, REJECT, settings_of
+from torch.overrides import TorchFunctionMode
+
+from dlmark import ModelError, Watermark, detect, sample
+from dlmark.decoding import host_laws, laws, shortlists
+from dlmark.decoding.settings import Sampling
+from dlmark.decoding.step import prepare, take_turns
+from dlmark.decoding.turn import Turn
+from dlmark.marking import start
+from dlmark.marking.batch import kernel, slots
+from dlmark.marking.batch.layout import SLOT
+from dlmark.marking.mark import Mark
+from dlmark.schemes.layered.marker import LayeredMarker
+
+LOGITS = torch.randn((65, 600), generator=torch.Generator().manual_seed(0)) * 5
+KEY = make_key("layered", tags=8)
+
+
+def write(key, logits=LOGITS, rows=1, **options):
+    options = {"length": len(logits) - 1, "block_length": 16, "seed": 0, **options}
+    model = lambda ids: logits.expand(len(ids), -1, -1)  # noqa: E731
+    return sample(model, [[0]] * rows, mask_id=0, key=key, **options)
+
+
+def in_the_twin(monkeypatch):
+    monkeypatch.setattr(start, "has_fast_path", lambda *_: False)
+
+
+@pytest.mark.parametrize(
+    ("key", "options"),
+    [
+        (KEY, {}),
+        (KEY, {"tag": 5, "strength": 2}),
+        (KEY, {"steps": 12}),
+        (KEY, {"remasking": "threshold", "threshold": 0.6}),
+        (KEY, {"remasking": "entropy", "end_ids": [int(LOGITS[40].argmax())]}),
+        (make_key("layered", width=3), {"target_p": 1e-20}),
+        (make_key("pair", buckets=64), {"target_p": 1e-6}),
+        (make_key("pair", buckets=64), {"target_p": 1e-6, "steps": 32}),
+    ],
+    ids=lambda value: str(getattr(value, "scheme", value)),
+)
+def test_the_kernel_steers_as_its_twin_does(monkeypatch, key, options):
+    compiled = write(key, temperature=0, **options)
+    assert (compiled != write(None, temperature=0)).sum() > 4
+    in_the_twin(monkeypatch)
+    assert compiled.tolist() == write(key, temperature=0, **options).tolist()
+
+
+def test_so_it_does_with_a_real_tokenizer_and_the_guard(monkeypatch):
+    key = make_key("layered", MODERNBERT)
+    text = (
+        f"{PROSE[700:900]}\n\nIt has 12 parts, see `the list` or *not* this:\n\n{PROSE[1500:1600]}"
+    )
+    ids, others = key.vocabulary.encode([" ".join(text.split(" ")), PROSE])
+    ids = ids[~np.isin(ids, key.vocabulary.encode([" ", "  ", "   "]))][:80]
+    logits, rng = torch.full((len(ids) + 1, 50_368), -40.0), np.random.default_rng(0)
+    for row, token in zip(logits[1:], ids, strict=True):
+        row[rng.choice(others, 6)] = torch.from_numpy(rng.uniform(-4, -0.1, 6)).float()
+        row[token] = 0
+    compiled = write(key, logits, temperature=0, block_length=8)
+    assert 5 < (compiled[0].numpy() != ids).sum() < 50
+    in_the_twin(monkeypatch)
+    assert compiled.tolist() == write(key, logits, temperature=0, block_length=8).tolist()
+
+
+def exact_counts(scheme, rows=1500, key_settings=None, **settings):
+    keys = make_keys(rows, scheme, **key_settings or {})
+    return sum(
+        table_counts(250, keys[first : first + 250], first, policy="exact", **settings)
+        for first in range(0, rows, 250)
+    )
+
+
+@pytest.mark.parametrize("run", LAW["runs"], ids=lambda run: str(settings_of(run)))
+def test_the_exact_policy_keeps_the_law_of_llada(run):
+    assert fit(exact_counts("layered", **settings_of(run)), run["exact"]) > ACCEPT
+
+
+@pytest.mark.parametrize("name", ["threshold with a quota", "alg_temp", "alg_temp on laws"])
+def test_it_keeps_the_law_of_other_orders_with_a_tag(name):
+    settings = OTHER_SETTINGS[name]
+    counts = exact_counts("layered", key_settings={"tags": 9, "width": 3}, tag=4, **settings)
+    assert fit(counts, enumerated_law(**settings)) > ACCEPT
+
+
+def test_a_steady_mark_does_not_keep_the_law():
+    run = LAW["runs"][0]
+    counts = table_counts(250, make_keys(250, "layered"), **settings_of(run))
+    assert fit(counts, run["exact"]) < REJECT
+
+
+def test_a_kernel_that_forgets_what_its_clocks_have_spent_changes_the_law(monkeypatch):
+    step = kernel.step
+
+    def forgetful(slots, tables, classes, turns, *rest):
+        slots["spent"][turns["slot"]] = 0
+        step(slots, tables, classes, turns, *rest)
+
+    run = LAW["runs"][2]
+    monkeypatch.setattr(kernel, "step", forgetful)
+    assert fit(exact_counts("layered", 500, **settings_of(run)), run["exact"]) < REJECT
+
+
+def test_the_races_find_as_much_as_the_twins_and_about_as_much_as_pair(monkeypatch):
+    def evidence(scheme, rows=24):
+        keys = make_keys(rows, scheme)
+        ids = write(keys, LOGITS[:41], rows, temperature=1.5, policy="exact")
+        return -np.mean([detect(*case).log10_p for case in zip(ids, keys, strict=True)])
+
+    compiled = evidence("layered")
+    assert compiled > 0.9 * evidence("pair") > 3
+    in_the_twin(monkeypatch)
+    assert compiled == pytest.approx(evidence("layered", 12), rel=0.25)
+
+
+def test_one_prompt_gets_different_answers_though_there_are_no_streams(monkeypatch):
+    def answers():
+        # One first token, and then four of its own for each position, so no cell comes twice.
+        logits = torch.where(torch.arange(600) // 4 == torch.arange(65)[:, None], 0, -torch.inf)
+        logits[1, 5:] = -torch.inf
+        ids = write(KEY, logits, 8, block_length=1, policy="exact")
+        return len(set(map(tuple, ids.tolist())))
+
+    assert answers() == 8
+    monkeypatch.setattr(LayeredMarker, "keyed_share", 1.0)
+    assert answers() == 1
+
+
+def mixed_turns(rows):
+    def turn(row):
+        marking = {"tag": row % 8} if row % 2 else {"policy": "exact"}
+        mark = Watermark(KEY, seed=row, **marking).mark(0)
+        mark.observe(-1, 9)
+        sampling = Sampling(temperature=0.5 + row / 32, top_k=20 + row, top_p=0.7 + row / 200)
+        return Turn(sampling, np.arange(8), 1 + row % 3, 0, np.random.default_rng(row), mark)
+
+    return [turn(row) for row in rows], torch.cat([LOGITS[row : row + 8] for row in rows])
+
+
+def test_an_output_does_not_depend_on_its_batch_mates_and_fails_alone():
+    alone = [take_turns(*mixed_turns([row]))[0] for row in range(32)]
+    assert take_turns(*mixed_turns(range(32))) == alone
+    turns, logits = mixed_turns(range(32))
+    logits[5 * 8 + 2, 17] = torch.nan
+    outcomes = take_turns(turns, logits)
+    assert isinstance(outcomes.pop(5), ModelError)
+    assert outcomes == alone[:5] + alone[6:]
+
+
+def test_the_path_for_an_accelerator_gives_the_same_in_a_fixed_number_of_operations(monkeypatch):
+    class Counting(TorchFunctionMode):
+        calls = 0
+
+        def __torch_function__(self, function, _types, arguments=(), keywords=None):
+            self.calls += function.__name__ != "__get__"
+            return function(*arguments, **keywords or {})
+
+    def stepped(rows):
+        turns, logits = mixed_turns(range(rows))
+        with Counting() as counting:
+            return take_turns(turns, logits), counting.calls
+
+    on_host = stepped(32)[0]
+    for module in (laws, shortlists):
+        monkeypatch.setattr(module, "_is_on_host", lambda _: False)
+    (_, few), (commits, many) = stepped(4), stepped(32)
+    assert (commits, many) == (on_host, few)
+
+
+@given(st.integers(0, 99), st.integers(1, 3000), st.sampled_from([0.1, 1, 6]))
+def test_the_hosts_passes_agree_with_pytorchs(seed, width, scale):
+    generator = torch.Generator().manual_seed(seed)
+    law = (torch.randn((3, width), generator=generator) * scale).softmax(-1)
+    chances, tokens = host_laws.likely_tokens(law.numpy(), 16, 0.01)
+    best = law.topk(min(16, width)).values
+    assert (chances[:, :width] == (best * (best >= 0.01 * best[:, :1])).numpy()).all()
+    assert (chances == np.take_along_axis(law.numpy(), tokens, 1))[chances > 0].all()
+
+    uniforms = 1 - torch.rand(3, generator=generator, dtype=torch.float64)
+    columns, _, times = host_laws.draw_evenly(law.numpy(), uniforms.numpy(), 64)
+    ours = np.stack(list(map(np.repeat, columns, times.astype(int))))
+    assert (ours != laws.draw_evenly(law, uniforms, 64).numpy()).sum() <= 1  # rounding
+
+
+def test_a_slot_is_small_and_comes_back_wiped():
+    assert SLOT.itemsize < 1e6
+    keeper, mark = (Watermark(KEY).mark(0) for _ in range(2))
+    slab, index = mark.slab, mark.index
+    assert slab.slots[index]["subkeys"].any()
+    del mark
+    gc.collect()
+    assert not slab.slots[index : index + 1].view(np.uint8).any()
+    assert (index in slab.free, keeper.index in keeper.slab.free) == (True, False)
+
+
+def test_threads_and_many_slabs_change_nothing(monkeypatch):
+    expected, found = write(KEY, rows=5).tolist(), []
+    monkeypatch.setattr(slots, "_SLAB_SLOTS", 2)
+    monkeypatch.setattr(slots, "_slabs", type(slots._slabs)())
+    threads = [
+        threading.Thread(target=lambda: found.append(write(KEY, rows=5).tolist())) for _ in range(3)
+    ]
+    for action in ("start", "join"):
+        for thread in threads:
+            getattr(thread, action)()
+    assert found == [expected] * 3
+
+
+@pytest.mark.parametrize("scheme", ["layered", "pair", "far"])
+def test_nothing_is_compiled_after_the_start(scheme):
+    from numba.core import event
+
+    key = make_key(scheme, MODERNBERT)
+    watermark = Watermark(key, target_p=1e-6, length=64)
+    assert isinstance(watermark.mark(0), Mark) == (scheme == "far")
+    prepare(watermark.mark(0).plan)
+    with event.install_recorder("numba:compile") as compiling:
+        for options in ({"temperature": 0}, {"top_k": 5, "steps": 16}, {"remasking": "random"}):
+            write(key, LOGITS[:33], target_p=1e-6, **options)
+        watermark.observe(torch.tensor([[0, 0]]), torch.tensor([5]))
+        watermark.commit(torch.tensor([[0, 1]]), torch.ones(1, 9000))
+    assert not compiling.buffer
