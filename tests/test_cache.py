@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import AttentionInterface
 
 import dlmark
+from dlmark.decoding import laws, shortlists
 from dlmark.decoding.decoder import Decoder
 from dlmark.decoding.denoiser import Row
 from dlmark.decoding.laws import draw_evenly
@@ -154,12 +155,14 @@ class Transfers(TorchFunctionMode):
 
 @BOTH
 @pytest.mark.parametrize("cached", [False, True], ids=["uncached", "cached"])
-def test_a_step_of_a_mixed_batch_makes_one_transfer(name, cached):
+def test_a_step_of_a_mixed_batch_makes_one_transfer(name, cached, monkeypatch):
+    for module in (laws, shortlists):
+        monkeypatch.setattr(module, "_is_on_host", lambda _: False)
     model = load(name, cache=cached)
     decoder = Decoder(model.denoiser())
     changes = [{"temperature": 1}, {"temperature": 0}, {"top_p": 0.5, "cfg_scale": 1}]
     changes += [{"remasking": "threshold", "repeat_penalty": 1, "end_last": True}]
-    marks = [("pair", 1e-6), ("gumbel", 1e-6), ("redgreen", None)]
+    marks = [("layered", None), ("pair", 1e-6), ("gumbel", 1e-6), ("redgreen", None)]
     for row, (change, (scheme, target_p)) in enumerate(product(changes, marks)):
         key, settings = make_key(scheme, model.vocabulary), model.settings(ban_end=True, **change)
         marking = Marking(target_p=target_p)

@@ -91,10 +91,8 @@ def test_other_orders_keep_their_own_law_even_when_cells_repeat(name, scheme, ke
     assert fit(marked, enumerated_law(**settings)) > ACCEPT
 
 
-@pytest.mark.parametrize(
-    ("scheme", "key_settings"), [("gumbel", {"m": 2}), ("pair", {"buckets": 2})]
-)
-def test_without_rule_two_repeated_cells_change_the_law(monkeypatch, scheme, key_settings):
+def test_without_rule_two_repeated_cells_change_the_law(monkeypatch):
+    """In the general path; test_kernel.py does the same to the compiled one."""
     race = Clocks.race
 
     def forgetful_race(self, *arguments):
@@ -102,7 +100,7 @@ def test_without_rule_two_repeated_cells_change_the_law(monkeypatch, scheme, key
         return race(self, *arguments)
 
     run = LAW["runs"][3]
-    keys = make_keys(2500, scheme, **key_settings)
+    keys = make_keys(2500, "gumbel", m=2)
     assert fit(table_counts(2500, keys, **settings_of(run)), run["exact"]) > ACCEPT
     monkeypatch.setattr(Clocks, "race", forgetful_race)
     assert fit(table_counts(2500, keys, **settings_of(run)), run["exact"]) < REJECT
@@ -141,6 +139,8 @@ def test_a_tag_keeps_the_law():
 
 def test_tokens_that_pairs_pass_over_keep_the_law():
     class OneBlankToken:
+        tokens = range(4)
+
         def labels(self, ids):
             return ids.astype(np.uint64)  # so token 0 has no label
 

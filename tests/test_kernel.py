@@ -111,7 +111,7 @@ def test_a_kernel_that_forgets_what_its_clocks_have_spent_changes_the_law(monkey
 
     run = LAW["runs"][2]
     monkeypatch.setattr(kernel, "step", forgetful)
-    assert fit(exact_counts("layered", 500, **settings_of(run)), run["exact"]) < REJECT
+    assert fit(exact_counts("layered", 1000, **settings_of(run)), run["exact"]) < REJECT
 
 
 def test_the_races_find_as_much_as_the_twins_and_about_as_much_as_pair(monkeypatch):

@@ -258,7 +258,8 @@ def test_a_receipt_names_its_row_and_what_was_not_read(anyone, run, marked, tmp_
     status, out, _ = run("verify", receipts, path, "--public-key", public)
     assert (status, out.count("Valid receipt")) == (0, 3)
     assert "part a.csv, row 3, id bob, field essay: contains marked text" in out
-    assert "Not read: 1 picture." in out
+    assert "Not read: the body (hardly any text" in out
+    assert "1 picture." in out
     answer["results"][2]["receipt"].pop("unread")
     receipts.write_text(json.dumps(answer))
     assert run("verify", receipts, path, "--public-key", public)[:2] == (1, "")

@@ -34,7 +34,7 @@ def test_a_second_click_replaces_the_first_run_without_an_error(page, api, monke
 
 
 def test_a_refusal_is_explained_and_the_next_run_clears_it(page):
-    page.get_by_label("Prompt").fill("bababa " * 4000)
+    page.get_by_label("Prompt").fill("bababa " * 5000)
     page.get_by_role("button", name="Generate").click()
     sees(page.locator("#writing-error"), "does not fit")
     page.get_by_label("Prompt").fill("Once")

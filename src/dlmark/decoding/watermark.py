@@ -259,5 +259,5 @@ def _on_host(law: Tensor) -> Floats:
     totals = weights.sum(axis=1, keepdims=True)
     if not ((totals > 0) & (totals < np.inf) & (weights >= 0)).all():
         raise InputError(_NO_LAW)
-    weights = weights / totals
-    return weights
+    shares: Floats = weights / totals
+    return shares
