@@ -38,7 +38,7 @@ SAMPLING = {
     "temperature 1": {"temperature": 1},
     "temperature 0.7, top-k 50, top-p 0.95": {"temperature": 0.7, "top_k": 50, "top_p": 0.95},
     "temperature 0.7, top-p 0.95": {"temperature": 0.7, "top_p": 0.95},
-    "greedy, steered": {"temperature": 0},
+    "greedy": {"temperature": 0},
 }
 SHAPES = [(4, 8, 16), (32, 1, 32)]  # block, requests, and tokens for each
 
@@ -125,7 +125,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = save_random_sdar(folder / "model", QWEN3_06B)
-        Key.create("pair", model).save(folder / "main.key")
+        Key.create("layered", model).save(folder / "main.key")
         for shape in SHAPES:
             for cells in measure(folder, model, *shape):
                 print("|", " | ".join(cells), "|", flush=True)

@@ -54,17 +54,18 @@ def start(
 ) -> Decoder:
     settings, decoder = Sampling(length, block_length=BLOCK, **sampling), Decoder(_Table())
     watermark = scheme and Watermark(_key(scheme), seed=0, length=length, **marking)
+    special = SpecialIds(WORDS - 1)
     for row in range(rows):
         mark = watermark.mark(row) if watermark else None
         rng = np.random.default_rng(row)
-        decoder.add(Sequence([0], SpecialIds(WORDS - 1), settings, rng, mark))
+        decoder.add(Sequence([0], special, settings, rng, mark))
     return decoder
 
 
-def seconds(decoder: Decoder, steps: int = LENGTH) -> float:
-    """The mean of the next steps, in CPU time."""
+def seconds(decoder: Decoder, steps: int | None) -> float:
+    """The mean of the next steps, or of all, in CPU time."""
     began, done = time.process_time(), 0
-    while done < steps and decoder.step():
+    while done != steps and decoder.step():
         done += 1
     return (time.process_time() - began) / done
 
@@ -76,7 +77,7 @@ def added(
     seconds(start(scheme, 1, marking, **sampling), 2)
     times = np.array(
         [
-            [seconds(start(own, rows, marking, **sampling)) for own in (None, scheme)]
+            [seconds(start(own, rows, marking, **sampling), None) for own in (None, scheme)]
             for _ in range(rounds)
         ]
     )

@@ -1,4 +1,4 @@
-"""A race between keyed clocks that can be run again (rule 2 of docs/how-it-works.md)."""
+"""A race between keyed clocks that can be run again (rule 2 of docs/proofs.md)."""
 
 from collections.abc import Callable
 

@@ -28,7 +28,7 @@ class Marking(Settings):
     target_p: float | None = setting(
         None, "steer hard enough to reach this p-value; not exact", "P", above=0, below=1
     )
-    guard: bool = setting(True, "keep steering away from code, numbers, names and JSON")
+    guard: bool = setting(True, "keep steering away from code, syntax, numbers and names")
     policy: str | None = setting(
         None,
         "exact never steers; auto steers as the key says, or under an older key if decoding is "

@@ -1,4 +1,4 @@
-"""Named choices of a scheme and its settings. docs/threat-model.md says which to pick."""
+"""Named choices of a scheme and its settings. docs/schemes.md says what each is for."""
 
 from typing import Any
 

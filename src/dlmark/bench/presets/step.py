@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 
 from dlmark.bench import host_step, timing
 from dlmark.bench.context import Bench
@@ -19,6 +20,9 @@ from dlmark.marking.batch.layout import SLOT
 
 RELEASE = "b648f71"
 BATCH, LATE = 64, 4000
+# A steady mark works hardest in its opening, so the length matters.
+_SIZES = [(BATCH, 64), (BATCH, 256), (1, 64)]
+_Side = tuple[int, int, bool]  # a batch, a length, and whether the mark is exact
 _GREEDY: dict[str, Any] = {"temperature": 0}
 _TARGET = {"target_p": 1e-8}
 # Each with its scheme, marking and sampling. The release has only `pair`, so that is its side.
@@ -31,30 +35,39 @@ _MARKS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
 
 
 def run(bench: Bench) -> Section:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # an idle thread spins, and that counts as CPU time
+    try:
+        tables = [_against_the_release(), _scaling()]
+    finally:
+        torch.set_num_threads(threads)
     return Section(
-        f"CPU time, with no model, {host_step.WORDS} words and blocks of {host_step.BLOCK}. What "
-        "marking adds is a marked step less a plain one of the same release. Release "
-        f"{RELEASE} runs `pair`, steered to 1e-8 or exact, and only in a clone that has it.",
-        [_against_the_release(), _scaling()],
+        f"CPU time on one thread, with no model, {host_step.WORDS} words and blocks of "
+        f"{host_step.BLOCK}: the mean over an output's steps. What marking adds is a marked step "
+        f"less a plain one of the same release. Release {RELEASE} runs `pair`, steered to 1e-8 or "
+        "exact, and only in a clone that has it.",
+        [*tables],
     )
 
 
 def _against_the_release() -> Table:
-    cases = [(name, size) for size in (BATCH, 1) for name in _MARKS]
-    sides = [(size, "exact" in name) for name, size in cases]
+    cases = [(name, *size) for size in _SIZES for name in _MARKS]
+    sides = [(batch, length, "exact" in name) for name, batch, length in cases]
     earlier = _of_the_release(list(dict.fromkeys(sides)))
     rows: list[list[Cell]] = []
-    for (name, size), side in zip(cases, sides, strict=True):
+    for (name, batch, length), side in zip(cases, sides, strict=True):
         scheme, marking, sampling = _MARKS[name]
-        plain, ours = host_step.added(scheme, size, marking, **sampling)
+        times = host_step.added(scheme, batch, marking, length=length, **sampling)
         theirs = earlier.get(side)
-        against = [timing.duration(theirs), f"{theirs / ours:.0f}x less"] if theirs else ["", ""]
-        rows.append([name, size, timing.duration(plain), timing.duration(ours), *against])
-    columns = ["Mark", "Batch", "Plain step", "Marking adds", f"In {RELEASE}", "Ratio"]
+        against = (
+            [timing.duration(theirs), f"{theirs / times[1]:.0f}x less"] if theirs else [""] * 2
+        )
+        rows.append([name, batch, length, *map(timing.duration, times), *against])
+    columns = ["Mark", "Batch", "Tokens", "Plain step", "Marking adds", f"In {RELEASE}", "Ratio"]
     return Table("What marking adds to a step", columns, rows)
 
 
-def _of_the_release(sides: list[tuple[int, bool]]) -> dict[tuple[int, bool], float]:
+def _of_the_release(sides: list[_Side]) -> dict[_Side, float]:
     clone = Path(__file__).parents[4]
     try:
         command = ["git", "-C", str(clone), "archive", RELEASE, "src"]
@@ -62,7 +75,13 @@ def _of_the_release(sides: list[tuple[int, bool]]) -> dict[tuple[int, bool], flo
     except (OSError, subprocess.CalledProcessError):
         return {}
     cases = [
-        ("pair", size, *(({}, {}) if is_exact else (_TARGET, _GREEDY))) for size, is_exact in sides
+        (
+            "pair",
+            batch,
+            {} if is_exact else _TARGET,
+            {"length": length} | ({} if is_exact else _GREEDY),
+        )
+        for batch, length, is_exact in sides
     ]
     with TemporaryDirectory() as folder, tarfile.open(fileobj=BytesIO(archive)) as files:
         files.extractall(folder, filter="data")

@@ -44,7 +44,7 @@ class PlugInSettings(Settings):
     target_p: float | None = setting(
         None, "the p-value to reach; for an older key, 1e-6", above=0, below=1
     )
-    guard: bool = setting(True, "keep steering away from code, numbers, names and JSON")
+    guard: bool = setting(True, "keep steering away from code, syntax, numbers and names")
     tag: int | None = setting(None, "for every request that names none")
     request_tags: str = setting(
         "refuse", "whether a request names its tag", choices=("refuse", "allow", "require")
