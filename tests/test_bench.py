@@ -170,3 +170,27 @@ def test_a_loop_does_not_flatter_the_fresh_loss():
 )
 def test_a_program_is_run_against_its_test(body, is_right):
     assert TASKS[2].is_solved_by(f"Here it is:\n```python\n{body}\n```\nDone.") == is_right
+
+
+def test_the_judge_keeps_its_own_precision(run, bench_options, tmp_path, monkeypatch):
+    asked = {}
+
+    def load(name, **settings):
+        asked[name] = settings.get("dtype")
+        return load_model(name, **settings)
+
+    monkeypatch.setattr("dlmark.models.load_model", load)
+    run("bench", "open-ended", "--out", tmp_path, *bench_options, "--dtype", "bfloat16")
+    model, judge = (str(bench_options[bench_options.index(x) + 1]) for x in ("--model", "--judge"))
+    assert (asked[model], asked[judge]) == ("bfloat16", None)
+
+
+def test_the_step_preset_times_each_mark(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("dlmark.bench.presets.step._SIZES", [(2, 32)])
+    monkeypatch.setattr("dlmark.bench.presets.step.BATCH", 2)
+    monkeypatch.setattr("dlmark.bench.presets.step.LATE", 64)
+    monkeypatch.setattr("dlmark.bench.presets.step.RELEASE", "no-such-release")
+    assert run("bench", "step", "--out", tmp_path)[0] == 0
+    marks, scaling = json.loads((tmp_path / "results" / "step.json").read_bytes())["blocks"]
+    assert [row[1:3] for row in marks["rows"]] == [[2, 32]] * 4
+    assert len(scaling["rows"]) == 3

@@ -168,10 +168,14 @@ def _bench(options: argparse.Namespace, revisions: dict[str, str]) -> "Bench":
 
 
 def loader(options: argparse.Namespace, revisions: dict[str, str]) -> Callable[[str], "Model"]:
+    from dlmark.bench.context import Bench
+
     def load(name: str) -> "Model":
         # A preset is for the model that writes, and not for the judges.
-        preset = {} if name == options.model else {"preset": "auto"}
-        return shared.load(name, options, revision=revisions.get(name), **preset)
+        own: dict[str, str | None] = {} if name == options.model else {"preset": "auto"}
+        if own and name == (options.judge or Bench.judge):
+            own["dtype"] = None  # in bfloat16, GPT-2's logits are rounded to the nearest half
+        return shared.load(name, options, revision=revisions.get(name), **own)
 
     return load
 
