@@ -113,6 +113,15 @@ def test_breaks_case_and_wrapping_cost_the_seal_nothing_much():
     assert all(found.seal_log10_p < plain + 0.6 for found in detect(forms, WORDS))
 
 
+def test_only_a_reading_with_other_cells_is_paid_for():
+    key = make_key("layered", MODERNBERT)
+    text = f"The {marked_text(key).strip()}"
+    [ids] = key.vocabulary.encode([text])
+    assert detect(f" {text}\n", key).seal_log10_p == detect(ids.tolist(), key).seal_log10_p
+    paid = detect(text.replace("e", "\u200be"), key).seal_log10_p
+    assert paid == pytest.approx(detect(ids.tolist(), key).seal_log10_p + np.log10(2))
+
+
 def test_what_most_texts_share_is_left_out():
     table = "\n".join(", ".join(str(row * column) for column in range(9)) for row in range(40))
     japanese = "政府は今週、新しい経済対策を発表し、地方の企業に対する支援を強化する方針を示した。"

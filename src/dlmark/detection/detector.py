@@ -212,8 +212,14 @@ def _tries(batch: list[str | Ints], key: Key, search: _Search) -> list[list[_Try
             [_Try(key, one.ids, view, one) for view, one in zip(group, encoded, strict=False)]
             for group in views
         ]
-    remaining = iter(groups)
+    remaining = map(_without_echoes, groups)
     return [next(remaining) if isinstance(text, str) else [_Try(key, text)] for text in batch]
+
+
+def _without_echoes(tries: list[_Try]) -> list[_Try]:
+    """A reading with the cells of the text as it stands is no further try, and is not paid for."""
+    first, *others = tries
+    return [first, *(one for one in others if not first.key.engine.reads_alike(first.ids, one.ids))]
 
 
 def _verdicts(texts: list[list[_Try]], fpr: float, search: _Search) -> list[Detection]:

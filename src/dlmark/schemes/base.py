@@ -164,6 +164,10 @@ class Scheme(ABC):
     ) -> list[tuple[Score, list[Passage]]]:
         return list(map(self.search, texts, log_levels))
 
+    def reads_alike(self, ids: Ints, other: Ints) -> bool:
+        """Whether two texts are known to have the same cells, under every key."""
+        return False
+
     def read_tag(self, ids: Ints, score: Score) -> tuple[int | None, float]:
         """The tag of a text that was found with this score, and the log p-value of that reading."""
         return score.tag, score.log_p

@@ -54,6 +54,10 @@ class Layered(Scheme):
             return self.vocabulary.labels_and_weights(ids)
         return ids.astype(np.uint64) + np.uint64(1), np.full(ids.shape, MOST_WEIGHT)
 
+    def reads_alike(self, ids: Ints, other: Ints) -> bool:
+        ours, theirs = (self.labels_and_weights(one)[0] for one in (ids, other))
+        return np.array_equal(ours[ours != NO_LABEL], theirs[theirs != NO_LABEL])
+
     def marker(self, rng: Rng, tag: int | None) -> LayeredMarker:
         return LayeredMarker(self.cells, self.labels_and_weights, tag)
 
