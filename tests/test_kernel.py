@@ -195,6 +195,22 @@ def test_the_hosts_passes_agree_with_pytorchs(seed, width, scale):
     assert (ours != laws.draw_evenly(law, uniforms, 64).numpy()).sum() <= 1  # rounding
 
 
+@given(st.integers(0, 99), st.integers(16, 3000), st.integers(1, 40), st.booleans())
+def test_likely_tokens_break_ties_to_the_left_in_any_order(seed, width, levels, is_rising):
+    law = np.random.default_rng(seed).integers(1, levels + 1, width).astype(np.float32)
+    law = np.sort(law) if is_rising else law  # then every stretch displaces the best so far
+    tokens = host_laws.likely_tokens(law[None], 16, 0.01)[1][0]
+    assert tokens.tolist() == (-law).argsort(kind="stable")[:16].tolist()
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, 0])
+def test_a_row_that_is_no_law_leaves_the_next_rows_tokens_alone(value):
+    law = np.stack([np.full(1000, value), np.arange(1000)]).astype(np.float32)
+    tokens = host_laws.likely_tokens(law, 16, 0.01)[1]
+    assert tokens[1].tolist() == list(range(999, 983, -1))
+    assert 0 <= tokens[0].min() <= tokens[0].max() < 1000
+
+
 def test_a_slot_is_small_and_comes_back_wiped():
     assert SLOT.itemsize < 1e6
     keeper, mark = (Watermark(KEY).mark(0) for _ in range(2))

@@ -19,6 +19,7 @@ _SOURCES = (
     "marking/tuning.py",
     "core/compiled.py",
     "core/labels.py",
+    "core/lanes.py",
     "core/siphash.py",
     "schemes/layered/cells.py",
 )

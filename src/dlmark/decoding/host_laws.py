@@ -6,10 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlmark.core.arrays import Floats, Ints
-from dlmark.core.compiled import compiled, inlined, vectorised
+from dlmark.core.compiled import compiled, inlined, inner, vectorised
+from dlmark.core.lanes import LANES, lanes_at_least, lowest_lane
 
 Laws = NDArray[np.float32]
+Bits = NDArray[np.int32]  # positive floats sort as their bits do, and those vectorise
 _CHUNK, _LAST = 32, 2**32 - 1
+_STRETCH = 8 * LANES  # read twice, while it is in the nearest cache
+_COUNTED = 16  # at a time, so that the loop has a fixed length
 _SURELY_BELOW = 1 - 1e-6  # the kernel applies the share again, and rounds in its own way
 
 
@@ -83,76 +87,70 @@ def _draw(law: Laws, sums: Laws, uniform: float, count: int, found: NDArray[np.i
 @compiled
 def likely_tokens(laws: Laws, count: int, share: float) -> tuple[Laws, Ints]:
     """Up to `count` of each row's best, if they have this share of the first. The rest is 0."""
-    chances, tokens = (
-        np.zeros((len(laws), count), np.float32),
-        np.zeros((len(laws), count), np.int64),
-    )
-    as_integers = laws.view(np.int32)  # positive floats sort as their bits do, and those vectorise
-    tops = np.empty(laws.shape[1] // _CHUNK + 2, np.int32)  # the last is that of all
-    top_chances = tops.view(np.float32)
-    listed = np.empty(laws.shape[1] + 1, np.int64)  # a chance's bits, and then the token's
-    for row in range(len(laws)):
-        bits = as_integers[row]
-        _top_chunks(bits, tops)
-        top_chances[-1] *= share * _SURELY_BELOW
-        bar, size = tops[-1], np.uint64(0)
-        if len(tops) > 4 * count:  # a flat law has thousands above that, but not in its best chunks
-            bar = max(bar, _nth_best(tops[:-1], listed[:count]))
-        for chunk in range(len(tops) - 1):
-            if tops[chunk] >= bar:
-                last = np.uint64(min((chunk + 1) * _CHUNK, len(bits)))
-                for token in range(np.uint64(chunk * _CHUNK), last):
-                    # No branch, which would mostly be guessed wrong.
-                    listed[size] = np.int64(bits[token]) << 32 | _LAST - np.int64(token)
-                    size += np.uint64(bits[token] >= bar)
-        _keep_best(laws[row], listed, np.int64(size), chances[row], tokens[row])
+    chances = np.zeros((len(laws), count), np.float32)
+    tokens = np.zeros((len(laws), count), np.int64)
+    room = np.empty((2, 2 * count + LANES + _COUNTED), np.int64)
+    _list_all(laws.view(np.int32), share, room, tokens, chances.view(np.int32))
     return chances, tokens
 
 
-@inlined
-def _nth_best(values: NDArray[np.int32], best: Ints) -> Any:
-    for place in range(len(best)):
-        best[place] = 0
-    for value in values:
-        place = len(best) - 1
-        if value > best[place]:
-            while place and best[place - 1] < value:
-                best[place] = best[place - 1]
-                place -= 1
-            best[place] = value
-    return best[-1]
+@inner
+def _list_all(laws: Bits, share: float, room: Ints, tokens: Ints, chances: Bits) -> None:
+    for row in range(len(laws)):
+        size, least = _list(laws[row], share, tokens.shape[1], room[0], room[1])
+        for place in range(_keep_best(room[0], size, tokens.shape[1], room[1])):
+            chance = room[1, place] >> 32
+            is_likely = chance >= least
+            tokens[row, place] = is_likely * (_LAST - (room[1, place] & _LAST))
+            chances[row, place] = is_likely * chance
 
 
 @inlined
-def _keep_best(law: Laws, listed: Ints, size: Any, chances: Laws, tokens: Ints) -> None:
-    most = len(tokens)
-    for index in range(most if size > 4 * most else 0):  # of very many, move the best to the front
-        best = index
-        for other in range(index + 1, size):
-            best = other if listed[other] > listed[best] else best
-        listed[index], listed[best] = listed[best], listed[index]
-    size = most if size > 4 * most else size
-    for index in range(size):  # counting is quicker than sorting, for it has no branches
+def _list(law: Bits, share: float, count: int, listed: Ints, best: Ints) -> tuple[int, Any]:
+    """List the best and some more, each as its chance and token: (how many, the least chance)."""
+    size, top, least, bar = 0, np.int32(0), np.int32(0), np.int32(1)
+    for start in range(0, len(law), _STRETCH):
+        stop, own = min(start + _STRETCH, len(law)), np.int32(0)
+        for at in range(np.uint64(start), np.uint64(stop)):
+            own = max(own, law[at])
+        if own < bar:
+            continue
+        top = max(top, own)
+        least = np.float32(np.int32(top).view(np.float32) * share * _SURELY_BELOW).view(np.int32)
+        bar = max(bar, least)
+        for first in range(start, stop, LANES):
+            lanes = _at_least(law, first, bar)
+            while lanes:
+                token = first + np.int64(lowest_lane(lanes))
+                listed[size] = np.int64(law[token]) << 32 | _LAST - token
+                size, lanes = size + 1, lanes & (lanes - np.uint64(1))
+            if size > 2 * count:  # a flat law has thousands above the share
+                size = _keep_best(listed, size, count, best)
+                for place in range(size):
+                    listed[place] = best[place]
+                bar = max(bar, np.int32((best[size - 1] >> 32) + 1))
+    return size, least
+
+
+@inlined
+def _at_least(law: Bits, first: int, bar: Any) -> Any:
+    if first + LANES <= len(law):
+        return lanes_at_least(law, first, bar)
+    lanes = np.uint64(0)
+    for at in range(first, len(law)):
+        lanes |= np.uint64(law[at] >= bar) << np.uint64(at - first)
+    return lanes
+
+
+@inlined
+def _keep_best(listed: Ints, size: int, count: int, best: Ints) -> int:
+    """Counting is quicker than sorting, for it has no branches."""
+    for index in range(size, size + _COUNTED):
+        listed[index] = 0
+    for index in range(size):
         place, own = 0, listed[index]
-        for other in range(size):
-            place += listed[other] > own
-        if place < most:
-            tokens[place] = _LAST - (own & _LAST)
-            chances[place] = law[tokens[place]]
-
-
-@inlined
-def _top_chunks(values: NDArray[np.int32], tops: NDArray[np.int32]) -> None:
-    whole = len(values) // _CHUNK
-    for chunk in range(whole):
-        top = np.int32(0)
-        for at in range(np.uint64(chunk * _CHUNK), np.uint64((chunk + 1) * _CHUNK)):
-            top = max(top, values[at])
-        tops[chunk] = top
-    tops[whole] = 0
-    for at in range(whole * _CHUNK, len(values)):
-        tops[whole] = max(tops[whole], values[at])
-    top = np.int32(0)
-    for chunk in range(whole + 1):
-        top = max(top, tops[chunk])
-    tops[-1] = top
+        for first in range(0, size, _COUNTED):
+            for other in range(_COUNTED):
+                place += listed[np.uint64(first + other)] > own
+        best[np.uint64(place)] = own
+    return min(size, count)

@@ -147,6 +147,8 @@ def score(slot: Record, tables: Tables, cell: int, column: int) -> float:
 @inlined
 def uses(slot: Record, cell: int) -> int:
     place = mixed(cell, USED_BITS + 24)
+    if not slot.touched[place >> 30] >> (place >> 24 & 63) & 1:
+        return 0
     entry = np.int64(slot.used[place >> 24])
     return entry & _MOST_USES if entry >> 8 == place & (2**24 - 1) else 0  # type: ignore[return-value]
 
@@ -179,6 +181,7 @@ def _count(slot: Record, tables: Tables, context: Record, token: int, sign: int)
         after = min(max(before + sign, 0), _MOST_USES)
         place = mixed(cell, USED_BITS + 24)
         slot.used[place >> 24] = (place & (2**24 - 1)) << 8 | after
+        slot.touched[place >> 30] |= 1 << (place >> 24 & 63)
         if (before > 0) != (after > 0):
             slot.cells += sign
             for column in range(slot.columns):

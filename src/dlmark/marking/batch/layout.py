@@ -49,6 +49,7 @@ SLOT = np.dtype(
         ("context", CONTEXT),  # room for a single write
         ("guard", "i8", STATE_WORDS),
         ("canvas", "i8", CANVAS_SIZE),  # a ring of the latest positions, each with its token
+        ("touched", "i8", 2**USED_BITS // 64),  # a bit for each of `used`, which is mostly uncached
         ("used", "u4", 2**USED_BITS),  # the latest cells, each as a fingerprint with a count
         ("spent", "f4", 2**CLOCK_BITS),  # the most that any clock with this hash has run
     ],
