@@ -33,10 +33,11 @@ def test_the_example_marks_its_own_sampler(capsys, monkeypatch):
     assert "\nwatermark found" in capsys.readouterr().out
 
 
-def pipeline(model, key, tokenizer=None):
+def pipeline(model, key, tokenizer=None, **marking):
     scheduler = BlockRefinementScheduler()
     if key:
-        scheduler = WatermarkScheduler.from_config(scheduler.config).with_key(key, seed=0)
+        scheduler = WatermarkScheduler.from_config(scheduler.config)
+        scheduler.with_key(key, seed=0, **marking)
     pipe = LLaDA2Pipeline(model, scheduler, tokenizer)
     pipe.set_progress_bar_config(disable=True)
     return pipe
@@ -69,6 +70,55 @@ def test_llada2_checks_the_tokenizer_and_follows_the_generator():
         for seed in (0, 0, 1)
     )
     assert first == again != other
+
+
+class SureModel(torch.nn.Module):
+    """One token has 64% at each position, and six have 6%. `written` is added to the first's logit
+    where a token stands."""
+
+    device, dtype, mask_id = torch.device("cpu"), torch.float32, 999
+
+    def __init__(self, written=0):
+        super().__init__()
+        self.written = written
+        self.tokens = torch.rand(200, 999, generator=torch.manual_seed(0)).argsort()[:, :7]
+
+    def forward(self, ids, **_):
+        own = torch.tensor([0.64] + [0.06] * 6).log().repeat(*ids.shape, 1)
+        own[..., 0] += self.written * (ids != self.mask_id)
+        logits = torch.full((*ids.shape, 1000), -30.0)
+        tokens = self.tokens[: ids.shape[1]].expand_as(own)
+        return SimpleNamespace(logits=logits.scatter(2, tokens, own))
+
+    def write(self, key, policy=None, **settings):
+        return pipeline(self, key, policy=policy)(
+            input_ids=torch.zeros((2, 8), dtype=torch.long),
+            gen_length=192,
+            block_length=8,
+            num_inference_steps=9,  # the pipeline edits the last token only if a step is left
+            mask_token_id=self.mask_id,
+            output_type="seq",
+            **settings,
+        ).sequences.tolist()
+
+
+@pytest.mark.parametrize("edits", [{}, {"editing_threshold": 0}], ids=["edits", "no edits"])
+def test_llada2_steers_greedy_decoding_under_the_default_key(edits):
+    key = make_key("layered")
+    assert all(found.confirmed for found in detect(SureModel().write(key, **edits), key))
+    assert not any(found.watermarked for found in detect(SureModel().write(None, **edits), key))
+
+
+def test_llada2_edits_a_steered_token_that_is_no_longer_plausible():
+    model = SureModel(written=8)
+    assert model.write(make_key("layered")) == model.write(None)
+
+
+def test_llada2_takes_a_policy_over_the_keys():
+    with pytest.raises(InputError, match="temperature 0"):
+        SureModel().write(make_key("layered"), policy="exact")
+    key = make_key("pair")
+    assert all(found.watermarked for found in detect(SureModel().write(key, policy="steer"), key))
 
 
 class TableModel(torch.nn.Module):

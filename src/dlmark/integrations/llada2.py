@@ -36,8 +36,9 @@ class WatermarkScheduler(BlockRefinementScheduler):
         pipe.scheduler = WatermarkScheduler.from_config(pipe.scheduler.config).with_key(key)
 
     It steers if the key's policy does. Otherwise it is exact at any temperature above 0, with or
-    without editing. An edit is not keyed, so it costs evidence as any replaced token does;
-    `editing_threshold=0` turns it off. The key is checked against the pipeline's tokenizer.
+    without editing. An edit is not keyed, so it costs evidence as any replaced token does, but it
+    spares a steered token that is still plausible. The key is checked against the pipeline's
+    tokenizer.
     """
 
     _key: Key | None = None
@@ -98,7 +99,12 @@ class WatermarkScheduler(BlockRefinementScheduler):
         ):  # the pipeline does not say where a block is
             self._block_start = self._next_block_start
             self._next_block_start += sample.shape[1]
+            self._is_held = torch.zeros_like(sample, dtype=torch.bool)
         output: Any = super().step(model_output, timestep, sample, **options)
+        marks = list(map(self._watermark.mark, range(len(sample))))
+        pushes = [mark.tally.pushed for mark in marks]
+        if self._watermark.steers:
+            self._spare_steered(output, model_output, sample, marks[0].share)
 
         shift = torch.tensor([0, self._block_start], device=sample.device)
         edited, chosen = output.editing_transfer_index, output.transfer_index
@@ -120,9 +126,19 @@ class WatermarkScheduler(BlockRefinementScheduler):
             tokens = self._watermark.commit(chosen.nonzero() + shift, law * eligible, logits)
             output.prev_sample[chosen] = output.sampled_tokens[chosen] = tokens
             output.sampled_probs[chosen] = law.gather(1, tokens[:, None])[:, 0]
+            has_pushed = [mark.tally.pushed > was for mark, was in zip(marks, pushes, strict=True)]
+            self._is_held[chosen] = tokens != logits.argmax(-1)
+            self._is_held &= ~chosen | chosen.new_tensor(has_pushed)[:, None]
         return (
             output if return_dict else tuple(getattr(output, item.name) for item in fields(output))
         )
+
+    def _spare_steered(self, output: Any, logits: Tensor, sample: Tensor, share: float) -> None:
+        """Or else the edits would undo every push at a position where the model is sure."""
+        own = logits.gather(2, sample.clamp(max=logits.shape[2] - 1)[..., None])[..., 0]
+        self._is_held &= (own - logits.amax(-1)).exp() >= share
+        output.editing_transfer_index &= ~self._is_held
+        output.prev_sample[self._is_held] = sample[self._is_held]
 
     def _begin(self, masked: Tensor, width: int, generator: torch.Generator | None) -> None:
         assert self._key
@@ -141,7 +157,7 @@ class WatermarkScheduler(BlockRefinementScheduler):
             length=call.get("gen_length", STEER_WITHIN),
             end_ids=() if end is None else [end],
         )
-        self._has_begun = True
+        self._has_begun, self._is_held = True, torch.zeros_like(masked)
         for row, first in enumerate(masked.int().argmax(1).tolist()):
             self._watermark.mark(row).begin_at(first)
 
