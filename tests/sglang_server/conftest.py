@@ -1,4 +1,8 @@
-"""Real SGLang servers, on this machine's CPU."""
+"""Real SGLang servers, on this machine's CPU.
+
+They have one rank or two. The tests send concurrent requests, abort and retract some, and detect
+each answer from its text.
+"""
 
 import os
 import signal

@@ -1,4 +1,10 @@
-"""Settings, each declared once. Checks, flags, request schemas and the reference follow."""
+"""Settings, each declared once. Checks, flags, request schemas and the reference follow.
+
+To add one, add a field with `setting(default, help)` to `Sampling`, `Marking`, `Prompting`,
+`Loading` or a scheme's `Settings`, and run `python -m dlmark.cli.reference` for the typed keyword
+and the reference. Older keys take a new scheme setting's default, so that default must do what the
+scheme did before.
+"""
 
 import math
 import operator

@@ -1,4 +1,11 @@
-"""Loading a model with the right mask, end tokens, prompt layout and sampling defaults."""
+"""Loading a model with the right mask, end tokens, prompt layout and sampling defaults.
+
+To add a family, add a file here, its class to `NAMED` in `families.py`, and its name to the setting
+`family`. A `Model` recognises a config, loads it, and gives its defaults and a `Denoiser`, which
+maps rows of different lengths to logits. For one of transformers' architectures under another mask,
+derive from `Converted` or `BlockCausal`. Hold the family to upstream's logits on a tiny checkpoint,
+as `tests/test_families.py` does.
+"""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,8 @@
-"""A model's chat template: whether to use it, laying a chat out with it, and how a turn ends."""
+"""A model's chat template: whether to use it, laying a chat out with it, and how a turn ends.
+
+Many base models ship a template. So the model card's heading counts first, then the name, and then
+the end tokens.
+"""
 
 import inspect
 import re

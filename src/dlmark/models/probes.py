@@ -1,4 +1,8 @@
-"""Finding out how a model works by running it."""
+"""Finding out how a model works by running it.
+
+A trial shows which tokens see which, also through a wrapper, and in which column a mask is
+predicted.
+"""
 
 from collections.abc import Callable
 from typing import Literal

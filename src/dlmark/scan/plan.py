@@ -1,4 +1,9 @@
-"""Cutting a corpus into shards."""
+"""Cutting a corpus into shards.
+
+JSON Lines: shards of 32 MB, each reading its own bytes, after one pass that counts lines. If it is
+compressed: up to 8, each unpacking the whole and taking every so many lines. Parquet: whole row
+groups, up to 32 MB together; one of over 256 MB is cut. Any other file is one shard.
+"""
 
 import hashlib
 import math

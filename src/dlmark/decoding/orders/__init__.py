@@ -1,4 +1,10 @@
-"""The orders in which masks are committed, one file each. None imports PyTorch when it loads."""
+"""The orders in which masks are committed, one file each. None imports PyTorch when it loads.
+
+To add one, add a file here and a line to `ORDERS`. Derive from `ByToken` if it ranks sampled
+candidates, or from `ByLaw` if it ranks positions by their laws, and write `confidence`. Add its law
+to `tests/laws.py` and a case to `tests/test_exactness.py`. A sampler that rewrites tokens sets
+`rewrites`, and adds a `Draft` to `decoding/drafts/` and its `DRAFTS`.
+"""
 
 from dlmark.decoding.orders.base import Order
 from dlmark.decoding.orders.entropy import Entropy
