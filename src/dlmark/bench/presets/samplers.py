@@ -22,18 +22,23 @@ _SAMPLERS: dict[str, dict[str, Any]] = {
     "LLaDA2.1": {"remasking": "joint_threshold", "threshold": 0.5, "sharpen": 1.5},
     "Nemotron": {"remasking": "threshold", "threshold": 0.9},
 }
+# Steering has no choice of position under DiffusionGemma's rule, so a strength costs more there.
+_ENTRIES = [(name, 1.0) for name in _SAMPLERS]
+_ENTRIES += [("DiffusionGemma", 0.75), ("DiffusionGemma", 0.6)]
 _COLUMNS = ["Sampler", "Texts", "Found at 1e-3", "Rise in log perplexity", "Raw rise"]
 _COLUMNS += ["Steps", "Unmarked", "Ratio"]
 
 
 def run(bench: Bench) -> Section:
-    key, pairs = bench.key("layered"), min(bench.count, bench.side_count)
+    pairs = min(bench.count, bench.side_count)
     rows: list[list[Cell]] = []
-    for name, own in _SAMPLERS.items():
-        options = _USUAL | own | bench.sampling
+    for name, strength in _ENTRIES:
+        key = bench.key("layered", strength=strength)
+        label = name if strength == 1 else f"{name}, strength {strength:g}"
+        options = _USUAL | _SAMPLERS[name] | bench.sampling
         count = bench.count if ORDERS[options["remasking"]].rewrites else pairs
         both = (
-            _outputs(bench, name, options, key, count),
+            _outputs(bench, label, options, key, count),
             _outputs(bench, name, options, None, pairs),
         )
         texts, plain = ([output["text"] for output in outputs] for outputs in both)
@@ -41,7 +46,7 @@ def run(bench: Bench) -> Section:
         rows.append(
             [
                 *(
-                    f"{name}, x {options['sharpen']:g}",
+                    f"{label}, x {options['sharpen']:g}",
                     len(texts),
                     found(bench.log10_p(texts, key), 1e-3),
                 ),
