@@ -37,8 +37,8 @@ class WatermarkScheduler(BlockRefinementScheduler):
 
     It steers if the key's policy does. Otherwise it is exact at any temperature above 0, with or
     without editing. An edit is not keyed, so it costs evidence as any replaced token does, but it
-    spares a steered token that is still plausible. The key is checked against the pipeline's
-    tokenizer.
+    spares a steered token that is still plausible; `editing_threshold=0` turns edits off. The key
+    is checked against the pipeline's tokenizer.
     """
 
     _key: Key | None = None
@@ -101,10 +101,9 @@ class WatermarkScheduler(BlockRefinementScheduler):
             self._next_block_start += sample.shape[1]
             self._is_held = torch.zeros_like(sample, dtype=torch.bool)
         output: Any = super().step(model_output, timestep, sample, **options)
-        marks = list(map(self._watermark.mark, range(len(sample))))
-        pushes = [mark.tally.pushed for mark in marks]
+        pushes = list(map(self._watermark.pushed, range(len(sample))))
         if self._watermark.steers:
-            self._spare_steered(output, model_output, sample, marks[0].share)
+            self._spare_steered(output, model_output, sample)
 
         shift = torch.tensor([0, self._block_start], device=sample.device)
         edited, chosen = output.editing_transfer_index, output.transfer_index
@@ -123,20 +122,22 @@ class WatermarkScheduler(BlockRefinementScheduler):
             eligible &= not is_greedy
             # The candidate stays eligible even if its probability rounds differently a second time.
             eligible.scatter_(1, output.sampled_tokens[chosen][:, None], True)
-            tokens = self._watermark.commit(chosen.nonzero() + shift, law * eligible, logits)
+            places = chosen.nonzero()
+            tokens = self._watermark.commit(places + shift, law * eligible, logits)
             output.prev_sample[chosen] = output.sampled_tokens[chosen] = tokens
             output.sampled_probs[chosen] = law.gather(1, tokens[:, None])[:, 0]
-            has_pushed = [mark.tally.pushed > was for mark, was in zip(marks, pushes, strict=True)]
-            self._is_held[chosen] = tokens != logits.argmax(-1)
-            self._is_held &= ~chosen | chosen.new_tensor(has_pushed)[:, None]
+            has_pushed = chosen.new_tensor(
+                [self._watermark.pushed(row) > before for row, before in enumerate(pushes)]
+            )
+            self._is_held[chosen] = has_pushed[places[:, 0]] & (tokens != logits.argmax(-1))
         return (
             output if return_dict else tuple(getattr(output, item.name) for item in fields(output))
         )
 
-    def _spare_steered(self, output: Any, logits: Tensor, sample: Tensor, share: float) -> None:
+    def _spare_steered(self, output: Any, logits: Tensor, sample: Tensor) -> None:
         """Or else the edits would undo every push at a position where the model is sure."""
         own = logits.gather(2, sample.clamp(max=logits.shape[2] - 1)[..., None])[..., 0]
-        self._is_held &= (own - logits.amax(-1)).exp() >= share
+        self._is_held &= (own - logits.amax(-1)).exp() >= self._watermark.mark(0).share
         output.editing_transfer_index &= ~self._is_held
         output.prev_sample[self._is_held] = sample[self._is_held]
 

@@ -22,7 +22,7 @@ _SAMPLERS: dict[str, dict[str, Any]] = {
     "LLaDA2.1": {"remasking": "joint_threshold", "threshold": 0.5, "sharpen": 1.5},
     "Nemotron": {"remasking": "threshold", "threshold": 0.9},
 }
-# Steering has no choice of position under DiffusionGemma's rule, so a strength costs more there.
+# A strength costs more under DiffusionGemma's rule, probably as steering cannot choose a position.
 _ENTRIES = [(name, 1.0) for name in _SAMPLERS]
 _ENTRIES += [("DiffusionGemma", 0.75), ("DiffusionGemma", 0.6)]
 _COLUMNS = ["Sampler", "Texts", "Found at 1e-3", "Rise in log perplexity", "Raw rise"]
