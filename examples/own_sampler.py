@@ -1,4 +1,4 @@
-"""An exact watermark in your own sampler: the lines marked `# dlmark` are all that it takes.
+"""A watermark in your own sampler: the lines marked `# dlmark` are all that it takes.
 
 Run: python examples/own_sampler.py [MODEL]
 """
@@ -23,7 +23,7 @@ def write(model, tokenizer, prompt, key, length=64, block=4):
     texts = (tokenizer.decode([token]) for token in range(model.config.vocab_size))
     not_a_word = torch.tensor([not re.fullmatch(" ?[a-z]+", text) for text in texts])
 
-    watermark = dlmark.Watermark(key)  # dlmark
+    watermark = dlmark.Watermark(key, prompts=[start])  # dlmark
     for step in range(length):
         seen = x[:, : len(start) + (step // block + 1) * block]  # up to the end of the block
         logits = model(torch.cat([seen, torch.tensor([[mask, separator]])], 1)).logits[:, :-2]

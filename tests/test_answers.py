@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import REFERENCE, json_lines, make_key
@@ -111,3 +112,17 @@ def test_the_log_can_be_moved_away_and_a_lost_line_is_reported(tmp_path, caplog)
     assert sha256("a secret") in caplog.text
     with pytest.raises(InputError, match="cannot write the answer log"):
         AnswerLog(path)
+
+
+def test_a_torn_line_spoils_no_other(tmp_path):
+    log, torn = AnswerLog(path := tmp_path / "log"), '{"time": "20'
+    for writer in (lambda: log, lambda: AnswerLog(path)):  # a neighbour was killed, or this one
+        with path.open("a") as file:
+            file.write(torn)
+        with ThreadPoolExecutor(4) as pool:
+            for number in range(50):
+                pool.submit(writer().record, str(number), outcome="stop", **FIELDS)
+    lines = path.read_text().splitlines()
+    assert lines.pop(51) == lines.pop(0) == torn
+    hashes = [json.loads(line)["sha256"] for line in lines]
+    assert sorted(hashes) == sorted(2 * [sha256(str(number)) for number in range(50)])

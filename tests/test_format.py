@@ -64,7 +64,7 @@ def test_frozen_labels_and_buckets():
             label = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little") | 1
             assert words_as_specified("pair", label, 2**63)[0] % 384 == bucket
     assert (
-        Key.create(secret=SECRET).engine.buckets(np.array([7]))[0]
+        Key.create("pair", secret=SECRET).engine.buckets(np.array([7]))[0]
         == words_as_specified("pair", 8, 2**63)[0] % 384
     )
 

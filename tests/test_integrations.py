@@ -1,4 +1,5 @@
 import runpy
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -25,9 +26,9 @@ from dlmark.integrations.llada2 import WatermarkScheduler
 @pytest.mark.slow
 def test_the_example_marks_its_own_sampler(capsys, monkeypatch):
     example = runpy.run_path(str(ROOT / "examples" / "own_sampler.py"))
-    key = make_key("pair", "distilbert/distilroberta-base")
+    key = make_key("layered", "distilbert/distilroberta-base")
     monkeypatch.setattr("dlmark.Key.create", lambda **_: key)
-    monkeypatch.setattr("dlmark.Watermark", lambda key: Watermark(key, seed=0), raising=False)
+    monkeypatch.setattr("dlmark.Watermark", partial(Watermark, seed=0), raising=False)
     torch.manual_seed(0)
     example["main"]()
     assert "\nwatermark found" in capsys.readouterr().out

@@ -32,9 +32,27 @@ def test_a_key_comes_back_whole_from_a_private_file(saved):
 
 def test_new_keys_have_new_secrets_of_256_bits():
     first, second = Key.create(), Key.create()
-    assert (first.scheme, len(first.secret)) == ("pair", 32)
+    assert len(first.secret) == 32
     assert first.secret != second.secret
     assert first.id != second.id
+
+
+def test_python_and_the_command_make_the_same_kind_of_key(run, tmp_path):
+    assert run("keygen", tmp_path / "a.key", "--model", LLADA)[0] == 0
+    made = Key.load(tmp_path / "a.key")
+    assert (made.scheme, made) == ("layered", Key.create(tokenizer=LLADA, secret=made.secret))
+
+
+@pytest.mark.parametrize(
+    ("setting", "scheme"), [("buckets", "pair"), ("streams", "pair"), ("delta", "redgreen")]
+)
+def test_a_setting_of_another_scheme_names_that_scheme(run, tmp_path, setting, scheme):
+    with pytest.raises(InputError, match=f"scheme='{scheme}'"):
+        Key.create(**{setting: 9})
+    command = ("keygen", tmp_path / "a.key", "--model", LLADA, f"--{setting}", 9)
+    status, _, err = run(*command)
+    assert (status, f"--scheme {scheme}" in err) == (2, True)
+    assert run(*command, "--scheme", scheme)[0] == 0
 
 
 def test_nothing_is_overwritten_even_through_a_link(saved):

@@ -125,20 +125,6 @@ def test_the_policy_lies_inside_the_check_value_of_a_new_format():
             Key.from_json(json.dumps(document | change))
 
 
-@pytest.mark.parametrize(
-    ("flags", "scheme"),
-    [
-        ((), "layered"),
-        (("--tags", 9), "layered"),
-        (("--buckets", 9), "pair"),
-        (("--streams", 1), "pair"),
-    ],
-)
-def test_keygen_makes_the_layered_key_unless_told_otherwise(run, tmp_path, flags, scheme):
-    assert run("keygen", tmp_path / "a.key", "--model", LLADA, *flags)[0] == 0
-    assert (Key.load(tmp_path / "a.key").scheme, Key.create().scheme) == (scheme, "pair")
-
-
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_is_short_and_help_all_is_whole(run, command):
     short, whole = (run(command, flag)[1].count("\n  --") for flag in ("--help", "--help-all"))

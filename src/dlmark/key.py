@@ -18,7 +18,7 @@ from dlmark.core.settings import Value
 from dlmark.core.states import Change, History, State, changed
 from dlmark.core.vocabulary import Vocabulary
 from dlmark.errors import InputError, KeyFileError, MissingExtraError, ModelError, first_line
-from dlmark.schemes import find_scheme
+from dlmark.schemes import BUILT_IN, DEFAULT_SCHEME, find_scheme
 from dlmark.schemes.base import Scheme
 
 FORMAT, VERSION = "dlmark-key", 2  # the newest; a key is written in the format of its scheme
@@ -47,7 +47,7 @@ class Key:
     @classmethod
     def create(
         cls,
-        scheme: str = "pair",
+        scheme: str = DEFAULT_SCHEME,
         tokenizer: Any = None,
         *,
         secret: bytes | None = None,
@@ -58,11 +58,8 @@ class Key:
         works on token ids alone. `revision` is the hub's branch, tag or commit. Give `secret` only
         to repeat an experiment."""
         declaration = find_scheme(scheme).Settings
-        known = [setting.name for setting in fields(declaration)]
-        if unknown := sorted(set(settings) - set(known)):
-            raise InputError(
-                f"{scheme} has no setting {unknown[0]!r}; it has {', '.join(known) or 'none'}"
-            )
+        if unknown := sorted(set(settings) - set(_names_in(declaration))):
+            raise InputError(_no_such_setting(scheme, unknown[0]))
         if secret is None:
             secret = secrets.token_bytes(_SECRET_BYTES)
         if not isinstance(secret, bytes) or len(secret) != _SECRET_BYTES:
@@ -293,6 +290,18 @@ class Key:
 def kept_tokenizer(path: str | Path) -> Path:
     """The folder in which the tokenizer of this key file is kept, if it is."""
     return Path(f"{path}.tokenizer").absolute()
+
+
+def _names_in(declaration: Any) -> list[str]:
+    return [setting.name for setting in fields(declaration)]
+
+
+def _no_such_setting(scheme: str, name: str) -> str:
+    known = ", ".join(_names_in(find_scheme(scheme).Settings)) or "none"
+    message = f"{scheme} has no setting {name!r}; it has {known}"
+    if owner := next((one.name for one in BUILT_IN if name in _names_in(one.Settings)), None):
+        message += f". For a key with {name}, give --scheme {owner}, or scheme={owner!r} in Python"
+    return message
 
 
 def _checked_fields(document: dict[str, Any]) -> list[Any]:

@@ -22,11 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--revision", metavar="REV", help="a branch, tag or commit; the key remembers the commit")
     add("--stage", action="store_true", help="only detect with it, until dlmark key mark")
     choice = parser.add_mutually_exclusive_group().add_argument
-    choice(
-        "--scheme",
-        choices=scheme_names(),
-        help="(default: layered; with --buckets or --streams, pair)",
-    )
+    choice("--scheme", choices=scheme_names(), help=f"(default: {DEFAULT_SCHEME})")
     choice(
         "--profile",
         choices=PROFILES,
@@ -57,8 +53,7 @@ def run(options: argparse.Namespace) -> int:
         for name, value in vars(options).items()
         if name.startswith(_PREFIX) and value is not None
     }
-    usual = "pair" if {"buckets", "streams"} & set(asked) else DEFAULT_SCHEME
-    scheme, settings = PROFILES.get(options.profile, (options.scheme or usual, {}))
+    scheme, settings = PROFILES.get(options.profile, (options.scheme or DEFAULT_SCHEME, {}))
     settings = settings | asked
     for setting in declared(find_scheme(scheme).Settings):
         if setting.name in settings:

@@ -4,11 +4,16 @@ import hashlib
 import json
 import logging
 import os
+import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from dlmark.errors import InputError, first_line
+
+if sys.platform != "win32":
+    import fcntl
 
 Outcome = Literal["stop", "length", "tool_calls", "abandoned", "failed"]
 
@@ -63,4 +68,16 @@ class AnswerLog:
     def _append(self, content: bytes) -> None:
         descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         with os.fdopen(descriptor, "ab") as file:
-            file.write(content)
+            if sys.platform != "win32":  # or a line that another is writing could look torn
+                with suppress(OSError):  # not every file system has locks
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+            file.write(b"\n" + content if self._ends_torn(os.fstat(descriptor)) else content)
+
+    def _ends_torn(self, opened: os.stat_result) -> bool:
+        """Whether a kill or a full disk has left the last line without its end."""
+        if not opened.st_size:  # also a pipe or a terminal
+            return False
+        with suppress(OSError), self._path.open("rb") as file:  # it may be for writing only
+            file.seek(-1, os.SEEK_END)
+            return os.path.samestat(opened, os.fstat(file.fileno())) and file.read(1) != b"\n"
+        return False

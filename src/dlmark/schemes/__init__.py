@@ -10,7 +10,7 @@ from dlmark.schemes.redgreen import RedGreen
 from dlmark.schemes.stem import Stem
 
 ENTRY_POINTS = "dlmark.schemes"
-DEFAULT_SCHEME = Layered.name  # of the command. `Key.create()` makes `pair`, as it always has.
+DEFAULT_SCHEME = Layered.name
 BUILT_IN: tuple[type[Scheme], ...] = (Layered, Pair, Stem, Far, Gumbel, RedGreen)
 _known = {scheme.name: scheme for scheme in BUILT_IN}
 
