@@ -89,7 +89,7 @@ def word_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def word_key(word_model):
-    return make_key("pair", word_model, tags=4)
+    return make_key("layered", word_model, tags=4)
 
 
 @pytest.fixture(scope="session")

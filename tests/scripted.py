@@ -68,7 +68,7 @@ def scripted(folder, *flags):
     tokenizer = (model := load_model(DREAM, tuning="chat")).tokenizer
     model.denoiser = lambda: script
     script = Script(model)
-    make_key("pair", DREAM, tags=4).save(path := folder / "main.key")
+    make_key("layered", DREAM, tags=4).save(path := folder / "main.key")
     path.with_suffix(".key.tokens").write_text(TOKENS)
     pace = ("--remasking", "threshold", "--block-length", 8)
 

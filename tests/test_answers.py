@@ -36,7 +36,7 @@ def test_what_loads_can_be_served(name, family, tmp_path):
         tokenizer, folder = AutoTokenizer.from_pretrained(folder), tmp_path / name
         for part in (tokenizer, causal_lm(tokenizer)):
             part.save_pretrained(folder)
-    make_key("pair", str(folder)).save(path := tmp_path / "main.key")
+    make_key("layered", str(folder)).save(path := tmp_path / "main.key")
     path.with_suffix(".key.tokens").write_text(ALL)
     flags = ["--family", family] if family else []
     with running(path, "--model", folder, "--most-tokens", 5, *flags) as site:
@@ -51,7 +51,7 @@ def test_what_loads_can_be_served(name, family, tmp_path):
 
 @pytest.fixture
 def logged(api, tmp_path, monkeypatch):
-    monkeypatch.setattr(api.writer, "log", AnswerLog(path := tmp_path / "log"))
+    monkeypatch.setattr(api.writer._records, "log", AnswerLog(path := tmp_path / "log"))
 
     def lines(count):
         wait_until(lambda: path.read_text().count("\n") >= count)

@@ -82,7 +82,7 @@ def test_the_report_is_on_the_given_key_and_keeps_its_secret(audit, word_model, 
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--temperature", 0], "temperature 0"),
+        (["--temperature", 0, "--policy", "exact"], "temperature 0"),
         (["--attack", "forged"], "no attack 'forged'"),
         (["--prompt-field", "question"], "--prompt-field"),
         (["--count", 0], "count must be"),

@@ -26,8 +26,8 @@ def keys(word_key, tmp_path):
     return folder
 
 
-def write(site, token=ALL, **request):
-    return site.chat(token, max_tokens=64, **request).choices[0].message.content
+def write(site, token=ALL, max_tokens=96, **request):
+    return site.chat(token, max_tokens=max_tokens, **request).choices[0].message.content
 
 
 def health(site):
@@ -40,9 +40,9 @@ def found(site, text):
 
 
 def test_keys_rotate_and_tokens_are_revoked_without_a_restart(keys, word_key, word_model, caplog):
-    tokens, newer = keys.with_suffix(".tokens"), make_key("pair", word_model, 1, tags=4)
+    tokens, newer = keys.with_suffix(".tokens"), make_key("layered", word_model, 1, tags=4)
     with running(keys, "--model", word_model, "--ban-end") as site:
-        earlier = write(site, TAGGED)
+        earlier = write(site, TAGGED, 400)
         newer.save(keys / "2026-02.key")
         wait_until(lambda: site.metric("keys_info", marking=newer.id))
         later = write(site)
@@ -52,7 +52,7 @@ def test_keys_rotate_and_tokens_are_revoked_without_a_restart(keys, word_key, wo
         )
         wait_until(lambda: not site.server.service.retired)
 
-        make_key("pair", word_model, 3).save(keys / "2026-11.key")
+        make_key("layered", word_model, 3).save(keys / "2026-11.key")
         assert (health(site)["status"], site.metric("reload_failed")) == ("degraded", 1)
         assert "acme has the tag 2" in caplog.text
         tokens.write_text(TOKENS.replace("generate,scores", "none"))  # which needs no tag
@@ -78,7 +78,7 @@ def test_keys_rotate_and_tokens_are_revoked_without_a_restart(keys, word_key, wo
 
 
 def test_a_rotation_and_then_a_leak(run, keys, word_key, word_model, tmp_path, caplog):
-    newer, path = make_key("pair", word_model, 1, tags=4), keys / "2027-02.key"
+    newer, path = make_key("layered", word_model, 1, tags=4), keys / "2027-02.key"
     caplog.set_level("INFO", "dlmark")
     with running(keys, "--model", word_model, "--ban-end") as site:
         assert f"key {word_key.id} ({keys / '2026-01.key'}) marks" in caplog.text
@@ -101,10 +101,10 @@ def test_a_rotation_and_then_a_leak(run, keys, word_key, word_model, tmp_path, c
         leaked, sound = (found(site, text)["receipt"] for text in (later, earlier))
         assert (leaked["compromised_since"], LEAK in leaked["meaning"]) == (LEAK, True)
         assert leaked["verdict"] != sound["verdict"] == "contains marked text"
-        assert sound["technique"] == {"kind": "watermark", "scheme": "pair"}
+        assert sound["technique"] == {"kind": "watermark", "scheme": "layered"}
 
         (keys / "damaged.key").unlink()
-        (third := make_key("pair", word_model, 2, tags=4)).with_state("marking").save(
+        (third := make_key("layered", word_model, 2, tags=4)).with_state("marking").save(
             keys / "0.key"
         )
         assert (health(site)["status"], found(site, write(site))["key_id"]) == ("ok", third.id)
@@ -121,7 +121,7 @@ def test_a_rotation_and_then_a_leak(run, keys, word_key, word_model, tmp_path, c
 
 
 def test_the_next_models_key_disturbs_nothing(run, keys, word_key, word_model, tmp_path):
-    next_ = make_key("pair", str(model := shutil.copytree(LLADA, tmp_path / "next")), 1)
+    next_ = make_key("layered", str(model := shutil.copytree(LLADA, tmp_path / "next")), 1)
     next_.with_state("marking").save(keys / "next.key")
     shutil.rmtree(model)
     # Nor does it matter that this key's own tokenizer is gone, since the model has the same.
@@ -137,7 +137,7 @@ def test_the_next_models_key_disturbs_nothing(run, keys, word_key, word_model, t
         assert (receipt["keys_tried"], receipt["keys_not_tried"]) == ([word_key.id], [next_.id])
         assert receipt["verdict"] == "not fully checked"
 
-        (newer := make_key("pair", word_model, 2, tags=4)).save(keys / "more.key")
+        (newer := make_key("layered", word_model, 2, tags=4)).save(keys / "more.key")
         state = health(site)
         assert (state["status"], state["keys"]["marking"]) == ("ok", newer.id)
         assert run("key", "keep", keys / "next.key", "--tokenizer", LLADA)[0] == 0
@@ -219,11 +219,7 @@ def test_key_info_shows_all_but_the_secret(run, keys, word_key):
     _, plain, _ = run("key", "info", keys / "2026-01.key")
     [record] = json_lines(run("key", "info", keys, "--json")[1])
     stored = json.loads(word_key.to_json())
-    assert (record["id"], record["settings"], record["exact"]) == (
-        word_key.id,
-        stored["settings"],
-        True,
-    )
+    assert (record["id"], record["settings"]) == (word_key.id, stored["settings"])
     assert all(fact in plain for fact in (word_key.id, "tags 4", word_key.fingerprint))
     status, out, err = run("key", "info", word_key.to_json())
     assert status == 2
@@ -238,6 +234,7 @@ def test_key_info_shows_all_but_the_secret(run, keys, word_key):
         (["--temperature", 0], "needs --model"),
         (["--trust-proxy", "127.0.0.1, 10.0.0.0/8, yes"], "not ' yes'"),
         (["--model", LLADA, "--policy", "exact", "--target-p", 0.1], "are for steering"),
+        (["--model", LLADA, "--policy", "auto"], "set the policy to steer"),
     ],
 )
 def test_a_wrong_start_fails_before_any_weights_are_loaded(run, keys, monkeypatch, flags, cause):

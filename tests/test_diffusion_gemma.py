@@ -103,7 +103,7 @@ def test_a_server_streams_what_generate_writes_and_it_is_confirmed(model, tmp_pa
     with running(path, "--model", model.name) as site:
         parts = site.chat(max_tokens=157, seed=3, stream=True, extra_body=settings)
         answer = "".join(part.choices[0].delta.content or "" for part in parts if part.choices)
-        seed = site.writer.policy.seed(3)
+        seed = site.writer.marking.seed(3)
     output = generate(model, "bababe bababi", key, length=157, seed=seed, **settings)
     assert (answer, len(output.token_ids), output.exact) == (output.text, 157, False)
     assert output.detection.confirmed

@@ -177,7 +177,7 @@ def test_a_server_writes_what_generate_writes(family, tmp_path, monkeypatch):
     settings = {"temperature": 2, "steps": 8, "block_length": 8, "ban_end": True}
     with running(path, "--model", model.name) as site:
         answer = site.chat(max_tokens=16, seed=3, extra_body=settings).choices[0].message.content
-        seed = site.writer.policy.seed(3)
+        seed = site.writer.marking.seed(3)
     assert answer == generate(model, "bababe bababi", key, length=16, seed=seed, **settings).text
 
 

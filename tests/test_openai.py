@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from serving import ALL, READER, TAGGED, WRITER
+from tokenizers import Tokenizer, decoders, models
 
 import dlmark
 from dlmark.core.vocabulary import Vocabulary
@@ -42,7 +43,7 @@ def test_a_chat_is_answered_with_marked_text(api, word_key):
 
 def test_a_response_is_marked_even_with_tools_and_without_randomness(api, word_key):
     request = {"input": "a", "tools": [{"type": "function", "name": "a"}], "temperature": 0}
-    response = api.client().responses.create(model="org/tiny", max_output_tokens=64, **request)
+    response = api.client().responses.create(model="org/tiny", max_output_tokens=128, **request)
     assert dlmark.detect(response.output_text, word_key).p_value < 1e-5
     assert response.watermark["detectable"]
 
@@ -265,11 +266,11 @@ def test_the_start_of_a_long_output_is_marked(api, word_key):
     assert dlmark.detect(text, word_key).p_value < 1e-5
 
 
-def test_with_enough_randomness_nothing_is_steered(api):
-    before = api.metric("outputs_total", length="128-255", detectable="true", steered="false")
-    [choice] = api.chat(max_tokens=200, seed=0, extra_body={"remasking": "random"}).choices
-    assert (choice.watermark["exact"], choice.watermark["pushed"]) == (True, 0)
-    after = api.metric("outputs_total", length="128-255", detectable="true", steered="false")
+def test_metrics_count_outputs_that_were_steered(api):
+    before = api.metric("outputs_total", length="128-255", detectable="true", steered="true")
+    [choice] = api.chat(max_tokens=128, temperature=0).choices
+    assert (choice.watermark["exact"], choice.watermark["pushed"] > 0) == (False, True)
+    after = api.metric("outputs_total", length="128-255", detectable="true", steered="true")
     assert after == before + 1
 
 
@@ -285,8 +286,8 @@ def test_metrics_count_outputs_that_cannot_be_found(api):
 
 
 def test_a_tokens_text_carries_its_tag_and_detection_names_it(api):
-    by_chat = text_of(api.chat(TAGGED, max_tokens=96, temperature=0, extra_body={"tag": 1}))
-    lines = json_lines(api.post("/v1/generate", TAGGED, prompt="a", length=96, tag=1).text)
+    by_chat = text_of(api.chat(TAGGED, max_tokens=400, temperature=0, extra_body={"tag": 1}))
+    lines = json_lines(api.post("/v1/generate", TAGGED, prompt="a", length=400, tag=1).text)
     for text in (by_chat, lines[-1]["text"]):
         found = api.post("/v1/detect", READER, text=text).json()
         assert (found["tag"], found["token_name"]) == (2, "acme")
@@ -318,8 +319,15 @@ def test_settled_text_never_splits_a_character_or_shows_a_stop(text, stops, cuts
     tokenizer = Vocabulary.of(LLADA).tokenizer
     ids = tokenizer.encode(text, add_special_tokens=False).ids
     ids = ids[: max(0, len(ids) - lost)]  # the output may end inside a character
-    settled, edges = SettledText(tokenizer.decode, stops), [0, *sorted(cuts), None]
+    settled, edges = SettledText(tokenizer, (), stops), [0, *sorted(cuts), None]
     deltas = [settled.add(ids[start:end], is_last=end is None) for start, end in pairwise(edges)]
     whole = tokenizer.decode(ids)
     assert "".join(deltas) == settled.text == (whole.partition(stops[0])[0] if stops else whole)
     assert settled.stopped == any(stop in whole for stop in stops)
+
+
+def test_a_stray_byte_neither_stops_a_stream_nor_repeats_its_context():
+    tokenizer = Tokenizer(models.BPE({"a": 0, "<0xC3>": 1, "<0xA9>": 2}, [], byte_fallback=True))
+    tokenizer.decoder = decoders.ByteFallback()
+    settled = SettledText(tokenizer, context=[0, 1])
+    assert settled.add([0, 1, 2, 1, 0, 0, 1], is_last=True) == "a\u00e9\ufffdaa\ufffd"

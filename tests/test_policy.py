@@ -8,11 +8,10 @@ from test_sglang import GREEDY, request, sglang  # noqa: F401 (a fixture)
 
 from dlmark import InputError, Key, KeyFileError, Watermark
 from dlmark.cli import COMMANDS
+from dlmark.decoding.serving import ServedMarking
 from dlmark.decoding.settings import Sampling
-from dlmark.integrations.sglang import policy as plug_in
+from dlmark.integrations.sglang.setup import Setup
 from dlmark.marking.policy import Marking
-from dlmark.service.settings import Serving
-from dlmark.service.writing.policy import Policy
 
 DEFAULT, EXACT = make_key("layered", LLADA), make_key("layered", LLADA, policy="exact")
 PAIR = make_key("pair", LLADA, tags=4, buckets=8)
@@ -20,8 +19,8 @@ EVERY_STEP, REDGREEN = make_key("gumbel", LLADA, every_step=True), make_key("red
 
 
 def in_serve(keys, tmp_path, tag=None, greedy=False, **settings):
-    policy = Policy(keys, Serving(**settings), Sampling())
-    return policy.plan(policy.sampling({"temperature": 0} if greedy else {}), tag)
+    marking = ServedMarking(keys[0], Marking(**settings), Sampling(), keys=len(keys))
+    return marking.plan(Sampling(temperature=0 if greedy else 1), tag)
 
 
 def in_sglang(keys, tmp_path, tag=None, greedy=False, **settings):
@@ -29,8 +28,8 @@ def in_sglang(keys, tmp_path, tag=None, greedy=False, **settings):
         key.save(tmp_path / f"{number}.key")
     document = {"key": str(tmp_path), "tag": tag, **settings}
     tokenizer = keys[0].vocabulary.tokenizer
-    policy = plug_in.Policy(document, tmp_path, tokenizer, "SDAR", {"architectures": ["SDAR"]})
-    return policy.plan(request(**GREEDY if greedy else {}))
+    setup = Setup(document, tmp_path, tokenizer, "SDAR", {"architectures": ["SDAR"]})
+    return setup.plan(request(**GREEDY if greedy else {}))
 
 
 SERVERS = pytest.mark.parametrize("server", [in_serve, in_sglang])
@@ -46,7 +45,9 @@ def test_the_default_key_steers_steadily_everywhere(server, greedy, tmp_path):
 
 
 @SERVERS
-@pytest.mark.parametrize(("key", "settings"), [(EXACT, {}), (DEFAULT, {"policy": "exact"})])
+@pytest.mark.parametrize(
+    ("key", "settings"), [(EXACT, {}), (PAIR, {}), (DEFAULT, {"policy": "exact"})]
+)
 def test_exact_never_steers_and_so_refuses_greedy_decoding(server, key, settings, tmp_path):
     assert server([key], tmp_path, **settings).exact
     assert Watermark(key, **settings).exact
@@ -64,14 +65,19 @@ def test_a_greedy_request_is_never_served_unmarked(server, tmp_path):
 @SERVERS
 @pytest.mark.parametrize("guard", [True, False])
 def test_a_server_passes_on_its_guard(server, guard, tmp_path):
-    assert server([PAIR], tmp_path, greedy=True, guard=guard).guard is guard
+    assert server([DEFAULT], tmp_path, greedy=True, guard=guard).guard is guard
 
 
 @SERVERS
-@pytest.mark.parametrize(("tag", "target"), [(None, 1e-6 / 2), (1, 1e-7 / 2)])
-def test_an_older_keys_target_allows_for_the_other_keys_and_a_tag(server, tag, target, tmp_path):
-    plan = server([PAIR, make_key("pair", LLADA, 1)], tmp_path, tag, greedy=True)
-    assert (plan.target_p, plan.strength) == (pytest.approx(target), None)
+@pytest.mark.parametrize("settings", [{"policy": "steer"}, {"target_p": 1e-6}])
+def test_an_older_key_steers_when_it_is_told_to(server, settings, tmp_path):
+    assert server([PAIR], tmp_path, greedy=True, **settings).steers
+
+
+@SERVERS
+def test_a_target_allows_for_the_other_keys(server, tmp_path):
+    plan = server([DEFAULT, make_key("layered", LLADA, 1)], tmp_path, target_p=1e-6)
+    assert plan.target_p == pytest.approx(1e-6 / 2)
 
 
 @pytest.mark.parametrize(
@@ -88,11 +94,11 @@ def test_an_older_keys_target_allows_for_the_other_keys_and_a_tag(server, tag, t
     ids=str,
 )
 def test_a_caller_cannot_shed_an_exact_mark(asked):
-    exact, steady = (Policy([key], Serving(), Sampling()) for key in (EXACT, DEFAULT))
+    exact, steady = (ServedMarking(key, Marking(), Sampling()) for key in (EXACT, DEFAULT))
     with pytest.raises(InputError, match=f"^{next(iter(asked))} must be"):
-        exact.plan(exact.sampling(asked))
-    assert steady.plan(steady.sampling(asked)).steers
-    assert exact.plan(exact.sampling({"length": 9, "temperature": 2, "cfg_scale": 0})).exact
+        exact.plan(Sampling(**asked))
+    assert steady.plan(Sampling(**asked)).steers
+    assert exact.plan(Sampling(length=9, temperature=2)).exact
 
 
 def test_sglang_warns_at_its_start_of_a_key_that_will_seldom_be_found(sglang, word_model, caplog):  # noqa: F811

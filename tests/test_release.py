@@ -147,7 +147,6 @@ def test_a_benchmark_reuses_its_samples(run, tmp_path, release, preset, argument
     ("name", "refused"),
     [
         ("plain", [False, False, True]),
-        ("auto", [False, False, True]),
         ("every-setting", [False, False, False]),
         ("exact", [True, True, False]),
     ],
@@ -218,7 +217,8 @@ def test_the_service_keeps_its_roles_and_its_folder_of_keys(tmp_path):
     shutil.copy(service / "earlier.json", keys / "2026-01.key")
     shutil.copy(service / "key.json", keys / "2026-02.key")
     files = ("--tokens", service / "tokens.txt", "--signing-key", service / "signing.pem")
-    with running(keys, *files, "--model", LLADA, "--served-name", "tiny", "--ban-end") as site:
+    model = ("--model", LLADA, "--served-name", "tiny", "--ban-end")
+    with running(keys, *files, *model, "--policy", "steer") as site:  # as the changelog says
         assert_served_as_before(site.http, SECOND, "public-test-token-prometheus")
         text = (service / "content.txt").read_text()
         now = site.post("/v1/detect", "public-test-token-moderation", text=text).json()

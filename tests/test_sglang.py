@@ -25,7 +25,7 @@ from dlmark.marking.start import start_mark
 
 END, MASK, SIZE, WIDTH = 1, 2, 1000, 1024  # of the word model, and of its padded logits
 ASKED = {
-    **{"temperature": 1.0, "top_k": 2**30, "top_p": 1.0, "min_p": 0.0, "max_new_tokens": 64},
+    **{"temperature": 1.0, "top_k": 2**30, "top_p": 1.0, "min_p": 0.0, "max_new_tokens": 96},
     **dict.fromkeys(["sampling_seed", "custom_params", "stop_token_ids", "ignore_eos"]),
     **dict.fromkeys(["logit_bias", "json_schema", "regex", "ebnf", "structural_tag"]),
 }
@@ -212,7 +212,7 @@ def crowd():
 
 
 def test_every_request_is_marked_whatever_shares_its_batch(sglang, word_key):
-    algorithm = sglang.start("request_tags: allow")
+    algorithm = sglang.start("request_tags: allow\nstrength: 3")
     alone = [serve(algorithm, [one])[0] for one in crowd()]
     assert serve(algorithm, crowd(), places=4, retract=0.2) == alone
     results = [found(ids, word_key) for ids in alone]
@@ -226,8 +226,8 @@ def test_every_request_is_marked_whatever_shares_its_batch(sglang, word_key):
 )
 def test_every_scheme_marks(sglang, word_model, scheme, settings):
     key = make_key(scheme, word_model, **settings)
-    for ids in serve(sglang.start(key=key, block=8), [request(), request(**GREEDY)]):
-        assert found(ids, key).p_value < 1e-5
+    [ids] = serve(sglang.start(key=key, block=8), [request()])
+    assert found(ids, key).p_value < 1e-5
 
 
 def test_the_evidence_crosses_blocks(sglang, word_key):
@@ -236,15 +236,14 @@ def test_the_evidence_crosses_blocks(sglang, word_key):
 
 
 def test_steering_reaches_its_target_before_the_cut(sglang, word_key):
-    requests = [request([5] * number, max_new_tokens=24, **GREEDY) for number in range(32, 36)]
+    requests = [request([5] * number, max_new_tokens=72, **GREEDY) for number in range(32, 36)]
     outputs = serve(sglang.start("target_p: 1e-4", block=64), requests)
     assert max(found(ids, word_key).p_value for ids in outputs) < 1e-4
 
 
-def test_only_the_steer_policy_marks_a_cold_sampler(sglang, word_key):
-    for policy, is_found in (("auto", False), ("steer", True)):
-        [ids] = serve(sglang.start(f"policy: {policy}"), [request(temperature=1e-4)])
-        assert found(ids, word_key).watermarked == is_found
+def test_a_cold_sampler_is_marked(sglang, word_key):
+    [ids] = serve(sglang.start(), [request(temperature=1e-4)])
+    assert found(ids, word_key).watermarked
 
 
 def test_without_a_seed_answers_differ(sglang):
@@ -252,7 +251,7 @@ def test_without_a_seed_answers_differ(sglang):
     assert first != second
 
 
-@pytest.mark.parametrize(("block", "asked"), [(2, {"temperature": 0.7}), (4, {"top_k": 2})])
+@pytest.mark.parametrize(("block", "asked"), [(2, {"temperature": 0.7}), (4, {"top_p": 0.8})])
 def test_sampling_is_exact_across_blocks_and_retractions(sglang, monkeypatch, block, asked):
     def model(requests, ids, positions):
         canvas = torch.tensor([[0, *one.output_ids, 3, 3, 3, 3][:5] for one in requests])
@@ -366,7 +365,7 @@ def test_the_operator_can_tag_everything_and_give_the_key_by_variable(
     sglang, word_key, monkeypatch
 ):
     monkeypatch.setenv("DLMARK_KEY", word_key.to_json())
-    [ids] = serve(sglang.start("key:\ntag: 2", key="unused"), [request()])
+    [ids] = serve(sglang.start("key:\ntag: 2", key="unused"), [request(max_new_tokens=400)])
     assert found(ids, word_key).tag == 2
 
 
@@ -386,11 +385,12 @@ def test_a_fault_stops_the_server_and_keeps_the_secret(sglang, word_key, word_mo
         "is LLaDA2.2": {"name": "LLaDA", "model_type": "llada2_moe", "expert_capacity": 48},
         "cannot write the answer log": {"text": "answer_log: nowhere/answers.jsonl"},
         "policy must be one of": {"text": "policy: off"},
+        "set the policy to steer": {"text": "policy: auto"},
         "target_p must be": {"text": "target_p: small"},
         "from 0 to 3": {"text": "tag: 4"},
         "needs a key with tags": {
             "text": "request_tags: allow",
-            "key": make_key("pair", word_model),
+            "key": make_key("layered", word_model),
         },
         "never is": {"text": "policy: exact", "key": make_key("redgreen", word_model)},
     }.items():
@@ -490,7 +490,7 @@ def test_the_log_has_a_line_for_each_answer_also_if_abandoned(
     passed_on(sglang, None, parts, method="GET")  # a health check
     lines = list(map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines()))
     assert [(one["outcome"], one["tokens"], one["detectable"], one["tag"]) for one in lines] == [
-        ("length", 64, True, 3),
+        ("length", 96, True, 3),
         ("abandoned", 2, False, None),
     ]
     assert lines[0]["sha256"] == hashlib.sha256(parts[1]["text"].encode()).hexdigest()

@@ -63,11 +63,6 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def key(model):
-    return Key.create("pair", model, secret=bytes(range(32)), tags=8)
-
-
-@pytest.fixture(scope="session")
-def default_key(model):
     return Key.create("layered", model, secret=bytes(range(32)), tags=8)
 
 

@@ -35,24 +35,24 @@ def assert_any_part_is_found(text, key):
 class TestSDAR:
     @pytest.fixture(scope="class")
     @classmethod
-    def server(cls, launch, default_key):
+    def server(cls, launch, key):
         config = "request_tags: allow\nanswer_log: answers.jsonl"
-        with launch(default_key.to_json(), config, "--tool-call-parser", "qwen") as server:
+        with launch(key.to_json(), config, "--tool-call-parser", "qwen") as server:
             assert server.wait(), server.log.read_text()[-4000:]
             yield server
 
-    def test_answers_run_side_by_side_and_any_part_is_found(self, server, default_key):
+    def test_answers_run_side_by_side_and_any_part_is_found(self, server, key):
         def ask(number):
             return chat(server, WORDS[number], 300, temperature=number, seed=0)
 
         with ThreadPoolExecutor() as pool:
             for text in pool.map(ask, range(2)):
-                assert_any_part_is_found(text, default_key)
+                assert_any_part_is_found(text, key)
         assert server.get("/server_info").json()["max_running_requests"] == 32
 
     @pytest.mark.parametrize("route", ["chat/completions", "responses", "messages"])
     def test_each_route_marks_with_tools_on_offer_and_keeps_the_tag(
-        self, server, model, default_key, route
+        self, server, model, key, route
     ):
         function = {"type": "function"}
         body = {
@@ -70,10 +70,10 @@ class TestSDAR:
         answer = server.post(f"/v1/{route}", **body)
         assert answer.is_success, answer.text
         [text] = (part for part in answer.text.split('"') if len(part) > 1000)
-        found = detect(text, default_key)
+        found = detect(text, key)
         assert (found.confirmed, found.tag) == (True, 5)
 
-    def test_the_log_has_whole_and_abandoned_answers(self, server, default_key):
+    def test_the_log_has_whole_and_abandoned_answers(self, server, key):
         def leave():
             raise TimeoutError
 
@@ -88,7 +88,7 @@ class TestSDAR:
                 break
             time.sleep(1)
         told = [by_id["whole"][name] for name in ("outcome", "tokens", "detectable", "key_id")]
-        assert told == ["length", 128, True, default_key.id]
+        assert told == ["length", 128, True, key.id]
         assert by_id["left"]["outcome"] == "abandoned"
 
 

@@ -39,7 +39,7 @@ def assert_a_crowd_is_marked(server, key, requests=REQUESTS):
 
     def ask(number):
         return chat(
-            server, " ".join(WORDS[: number + 1]), 61 + 3 * number, seed=0, **requests[number]
+            server, " ".join(WORDS[: number + 1]), 301 + 3 * number, seed=0, **requests[number]
         )
 
     with ThreadPoolExecutor(len(requests)) as pool:
@@ -49,7 +49,7 @@ def assert_a_crowd_is_marked(server, key, requests=REQUESTS):
         print(f"p = {found.p_value:.0e}, tag {found.tag}: {request}")
         assert found.p_value < 1e-6, request
         assert found.tag == named.get("dlmark_tag")
-        assert len(text.split()) == 61 + 3 * number
+        assert len(text.split()) == 301 + 3 * number
 
 
 def interrupted(server, interrupt, rid, **sampling):
@@ -91,11 +91,11 @@ class TestOneRank:
 
     def test_completions_are_marked_and_differ(self, server, key):
         answer = server.client.completions.create(
-            model="default", prompt="bababa", max_tokens=48, n=2, temperature=1
+            model="default", prompt="bababa", max_tokens=128, n=2, temperature=1
         )
         texts = {choice.text for choice in answer.choices}
         assert [detect(text, key).watermarked for text in texts] == [True, True]
-        other = Key.create("pair", key.tokenizer, secret=bytes(32))
+        other = Key.create("layered", key.tokenizer, secret=bytes(32))
         assert all(detect(text, other).p_value > 1e-6 for text in texts)
 
     @pytest.mark.parametrize("temperature", [0, 1])
@@ -110,13 +110,13 @@ class TestOneRank:
         last = interrupted(server, abort, "same", **tagged)
         assert last["meta_info"]["finish_reason"]["type"] == "abort"
         time.sleep(5)  # SGLang aborts the name once more, a moment after a stream has closed
-        found = detect(interrupted(server, lambda: None, "same", max_new_tokens=48)["text"], key)
+        found = detect(interrupted(server, lambda: None, "same", max_new_tokens=128)["text"], key)
         assert (found.watermarked, found.tag) == (True, None)
 
     def test_a_mask_in_the_prompt_stays(self, server, key):
         body = {"input_ids": [7, MASK_ID, 9, 9, 9, MASK_ID]}
-        answer = server.post("/generate", **body, sampling_params={"max_new_tokens": 48}).json()
-        assert len(answer["output_ids"]) == 48
+        answer = server.post("/generate", **body, sampling_params={"max_new_tokens": 128}).json()
+        assert len(answer["output_ids"]) == 128
         assert detect(answer["text"], key).watermarked
 
     @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_a_fault_stops_the_server(launch, key, fault, tmp_path, request):
         content = content.replace('"tags": 8', '"tags": 9')
     elif fault == "wrong tokenizer":
         other = request.path.parent.parent / "reference" / "llada-tiny"
-        content = Key.create("pair", other).to_json()
+        content = Key.create("layered", other).to_json()
     else:
         pretence = "from sglang.srt.dllm.algorithm.base import DllmAlgorithm as A\ndel A.step\n"
         (tmp_path / "sitecustomize.py").write_text(pretence)

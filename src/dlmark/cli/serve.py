@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dlmark.cli import options as shared
-from dlmark.cli.flags import add_settings, settings_from
+from dlmark.cli.flags import add_settings, flag_options, settings_from
 from dlmark.cli.terminal import complain
 from dlmark.core.checks import check_integer, check_number
+from dlmark.core.settings import declared, given
+from dlmark.decoding.serving import OPERATORS_SETTINGS, operators_marking
 from dlmark.detection.detector import check_fpr
 from dlmark.errors import InputError, require_extra
+from dlmark.marking.policy import Marking
 from dlmark.service.config import Config, Limits
 from dlmark.service.settings import Serving, parse_origins
 
@@ -114,6 +117,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=25,
         help="that requests may take to finish after SIGTERM (default: %(default)s)",
     )
+    add = parser.add_argument_group("marking").add_argument
+    for one in declared(Marking):
+        if one.name in OPERATORS_SETTINGS:  # `operators_marking` checks them, and says what to do
+            add(one.flag, **flag_options(one) | {"choices": None})
     add_settings(parser, "writing", Serving, with_defaults=True)
     shared.add_sampling(parser)
     shared.add_loading(parser)
@@ -144,7 +151,7 @@ def make_server(options: argparse.Namespace) -> "Server":
     from dlmark.service.state import Service
     from dlmark.service.tokens import check_tags, make_tokens_if_missing, read_tokens
 
-    limits, (serving, sampling) = _limits(options), _writing(options)
+    limits, (serving, marking, sampling) = _limits(options), _writing(options)
     _check_proxies(options.trust_proxy)
     listen(options.host, options.port).close()
     beside = Path(options.key[0] if options.key else "dlmark.key")
@@ -168,7 +175,7 @@ def make_server(options: argparse.Namespace) -> "Server":
         if model:
             from dlmark.service.writing.writer import Writer
 
-            service.writer = Writer(model, config, serving, sampling, service.metrics)
+            service.writer = Writer(model, config, serving, marking, sampling, service.metrics)
         undo.pop_all()
     complain(f"bearer tokens are in {tokens_path}; the signing key is in {signing_path}")
     held.announce()
@@ -197,15 +204,17 @@ def _limits(options: argparse.Namespace) -> Limits:
     return Limits(**values)
 
 
-def _writing(options: argparse.Namespace) -> tuple[Serving, dict[str, Any]]:
+def _writing(options: argparse.Namespace) -> tuple[Serving, Marking, dict[str, Any]]:
     serving, sampling = settings_from(options, Serving), shared.sampling(options)
-    if not options.model and (idle := [*serving, *sampling]):
+    marking = given(Marking, vars(options))
+    if not options.model and (idle := [*serving, *marking, *sampling]):
         raise InputError(f"--{idle[0].replace('_', '-')} is for writing, and needs --model")
-    if options.policy == "exact" and {"target_p", "strength", "guard"} & set(serving):
+    if options.policy == "exact" and len(marking) > 1:
         raise InputError(
             "--strength, --target-p and --guard are for steering, which --policy exact rules out"
         )
-    return Serving(**{"served_name": options.model, **serving}), sampling
+    served = Serving(**{"served_name": options.model, **serving})
+    return served, operators_marking(marking), sampling
 
 
 class _ToTerminal(logging.Handler):

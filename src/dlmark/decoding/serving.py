@@ -1,43 +1,47 @@
 """What every server does alike, ours and SGLang's, when it marks for other people."""
 
 import math
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import fields, replace
+from typing import Any
 
 from dlmark.core.noise import derive
+from dlmark.core.settings import given
 from dlmark.decoding.settings import Sampling
-from dlmark.decoding.step import prepare
 from dlmark.errors import InputError
 from dlmark.key import Key
 from dlmark.marking.policy import Marking, Plan
 
+# Of the settings of `Marking`, those that hold for a whole server.
+OPERATORS_SETTINGS = ("policy", "strength", "target_p", "guard")
 # With these a caller can only add randomness, or ask for another length.
 _FREE, _AT_LEAST = ("length",), ("temperature", "top_p", "top_k")
 _MOST_GUIDANCE = 2.0
 
 
-class Policy:
+def operators_marking(values: Mapping[str, Any]) -> Marking:
+    """From a server's flags or its file."""
+    if values.get("policy") == "auto":
+        raise InputError(
+            "policy auto is gone; set the policy to steer, which marks greedy and sampled "
+            "requests alike"
+        )
+    return Marking(**given(Marking, values))
+
+
+class ServedMarking:
     """The operator's marking, applied to what a caller asks for. Errors start with the setting.
 
-    A key from before policies is marked as `fallback` says, unless the operator chose. Without
-    steering, a caller gets no less randomness than `least` has.
+    Without steering, a caller gets no less randomness than `least` has. `keys` counts those that
+    detection tries.
     """
 
-    def __init__(
-        self, key: Key, marking: Marking, least: Sampling, *, fallback: str, keys: int = 1
-    ) -> None:
-        if marking.policy is None and not key.engine.policy:
-            marking = replace(marking, policy=fallback)
-        self.key, self.marking, self.least, self._keys = key, marking, least, keys
+    def __init__(self, key: Key, marking: Marking, least: Sampling, *, keys: int = 1) -> None:
+        self.key, self.settings, self.least, self._keys = key, marking, least, keys
         marking.check(key, least.temperature)
-        prepare(self.plan(least))
-        with suppress(InputError):  # a greedy request may have other tables
-            prepare(self.plan(replace(least, temperature=0)))
 
     @property
-    def name(self) -> str:
-        if self.marking.policy == "auto" and not self.key.engine.policy:
-            return "auto"
+    def policy(self) -> str:
         return "exact" if self.plan(self.least).needs_randomness else "steer"
 
     @property
@@ -46,20 +50,16 @@ class Policy:
         if not self.plan(self.least).needs_randomness:
             return None
         return (
-            f"key {self.key.id} does not steer sampled requests here, and a sharp model leaves an "
-            "exact mark so little room that it will seldom be found; check with dlmark calibrate, "
-            "or make a key with dlmark keygen and set no policy"
+            f"key {self.key.id} does not steer here, so greedy requests are refused, and a sharp "
+            "model leaves the mark so little room that it will seldom be found; check with dlmark "
+            "calibrate, or set the policy to steer"
         )
 
     def plan(self, sampling: Sampling, tag: int | None = None) -> Plan:
         """Refuses a request that would come out unmarked."""
-        marking = self.marking if tag is None else replace(self.marking, tag=tag)
-        is_greedy = not sampling.temperature or sampling.top_k == 1
-        scheme = self.key.engine
-        steers_greedy = marking.policy == "auto" and scheme.exact and not scheme.policy
-        plan = marking.plan(self.key, is_greedy=is_greedy and steers_greedy, keys=self._keys)
-        # Under `auto`, sampled requests are served as they come, and the start warns of that.
-        if plan.needs_randomness and not steers_greedy:
+        marking = self.settings if tag is None else replace(self.settings, tag=tag)
+        plan = marking.plan(self.key, keys=self._keys)
+        if plan.needs_randomness:
             self._check_randomness(sampling)
         # It acts before steering sees the logits, so it could leave no choice.
         if sampling.cfg_scale > (most := max(_MOST_GUIDANCE, self.least.cfg_scale)):

@@ -15,17 +15,6 @@ _USUAL_PORTS = {"http": "80", "https": "443"}
 class Serving(Settings):
     """How `serve --model` writes. No request can change these."""
 
-    policy: str | None = setting(
-        None,
-        "else the key's; exact never steers, and refuses requests for less randomness than the "
-        "defaults have",
-        choices=("steer", "exact"),
-    )
-    strength: float | None = setting(None, "of the steady mark, in place of the key's", above=0)
-    target_p: float | None = setting(
-        None, "the p-value to reach; for an older key, 1e-6", "P", above=0, below=1
-    )
-    guard: bool = setting(True, "keep steering away from code, syntax, numbers and names")
     batch_size: int = setting(16, "outputs that share a step", least=1, most=4096)
     queue_size: int = setting(64, "outputs that may wait for a place", least=0, most=2**16)
     most_tokens: int = setting(2048, "that an answer may have", least=1, most=MOST_TOKENS)

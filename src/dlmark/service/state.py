@@ -36,11 +36,11 @@ class Service:
     def rotate(self, held: HeldKeys) -> None:
         """Slow. If it raises, nothing has changed."""
         writer, keys = self.writer, held.keys
-        policy = writer.policy_for(keys) if writer and held.marking else None
+        marking = writer.marking_for(keys) if writer and held.marking else None
         self._judge_with(replace(self.config, keys=keys), self.signer)
         if writer:  # last, so that no text is marked before it can be detected
-            writer.policy = policy or writer.policy
-            writer.halted = None if policy else "no key may mark, so nothing is written"
+            writer.marking = marking or writer.marking
+            writer.halted = None if marking else "no key may mark, so nothing is written"
         self.held = held
         self._show_keys()
 

@@ -21,7 +21,7 @@ from dlmark.decoding.drafts.edited import MOST_EDIT_STEPS
 from dlmark.decoding.turn import no_law
 from dlmark.integrations.callers import readable
 from dlmark.integrations.sglang.blocks import Blocks, Status
-from dlmark.integrations.sglang.policy import Policy
+from dlmark.integrations.sglang.setup import Setup
 
 _log = logging.getLogger(__name__)
 
@@ -38,21 +38,21 @@ class Marks(DllmAlgorithm):  # type: ignore[misc]
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        self._policy = policy = policy_of(get_server_args())
-        self._blocks = Blocks(policy, self.mask_id)
+        self._setup = setup = setup_of(get_server_args())
+        self._blocks = Blocks(setup, self.mask_id)
         self._requests: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self._groups = get_parallel().attn_tp_group, get_parallel().attn_cp_group
         self._leads = not any(group.rank_in_group for group in self._groups)
         Marks._running = self
-        told = policy.key.id, policy.marking.name, policy.sampler.remasking
+        told = setup.key.id, setup.marking.policy, setup.sampler.remasking
         _log.info("dlmark marks with key %s, policy %s, order %s", *told)
-        if policy.marking.warning:
-            _log.warning("%s", policy.marking.warning)
+        if setup.marking.warning:
+            _log.warning("%s", setup.marking.warning)
 
     @classmethod
     def configure_server_args(cls, server_args: Any) -> None:
         """Stop before any weights are loaded."""
-        if not (policy_of(server_args).settings.fdfo or cls.needs_fdfo):
+        if not (setup_of(server_args).settings.fdfo or cls.needs_fdfo):
             # Under FDFO, SGLang appends a retracted request's last block again, without end.
             declare_resolution(server_args, "dlmark", dllm_fdfo=False)
         super().configure_server_args(server_args)
@@ -60,7 +60,7 @@ class Marks(DllmAlgorithm):  # type: ignore[misc]
     @classmethod
     def validate_request(cls, req: Any) -> str | None:
         refusal: str | None = super().validate_request(cls.as_upstream_sees(req))
-        if (refusal := refusal or cls._running._policy.refusal(req)) is None:
+        if (refusal := refusal or cls._running._setup.refusal(req)) is None:
             cls._running._requests[req.rid] = req
         return refusal
 
@@ -117,7 +117,7 @@ class Dlmark(Marks):
         return [status == Status.DONE for status in statuses]
 
 
-def policy_of(server_args: Any) -> Policy:
+def setup_of(server_args: Any) -> Setup:
     options = resolving_view(server_args)
     tokenizer = get_tokenizer(
         options.tokenizer_path,
@@ -126,7 +126,7 @@ def policy_of(server_args: Any) -> Policy:
         revision=options.revision,
         tokenizer_backend=options.tokenizer_backend,
     )
-    return Policy(
+    return Setup(
         DllmConfig.from_server_args(server_args).algorithm_config,
         Path(options.dllm_algorithm_config or "").parent,
         readable(tokenizer),

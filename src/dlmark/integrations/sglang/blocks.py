@@ -16,9 +16,8 @@ from dlmark.decoding.drafts.step import take_steps
 from dlmark.decoding.settings import MOST_TOKENS
 from dlmark.decoding.turn import Turn
 from dlmark.errors import ModelError
-from dlmark.integrations.sglang.policy import Policy
+from dlmark.integrations.sglang.setup import Setup
 from dlmark.marking.open_block import OpenBlock
-from dlmark.marking.policy import STEER_WITHIN
 from dlmark.marking.start import start_mark
 
 
@@ -31,18 +30,18 @@ class Status(IntEnum):
 class _Output:
     """One request's state. It holds no reference to the request, which would keep both alive."""
 
-    def __init__(self, policy: Policy, request: Any) -> None:
+    def __init__(self, setup: Setup, request: Any) -> None:
         asked, prompt = request.sampling_params, list(request.origin_input_ids)
-        seed = policy.marking.seed(asked.sampling_seed)
+        seed = setup.marking.seed(asked.sampling_seed)
         length = MOST_TOKENS if asked.max_new_tokens is None else asked.max_new_tokens
         self._settings, self._rng = (
-            policy.sampling(request),
+            setup.sampling(request),
             row_generator(seed, 0, "sampler", prompt),
         )
         self.mark = start_mark(
-            policy.plan(request),
+            setup.plan(request),
             row_generator(seed, 0, "watermark", prompt),
-            length=min(length, STEER_WITHIN),
+            length=length,
             prompt=prompt,
             end_ids=_end_ids(request),
         )
@@ -90,10 +89,10 @@ class _Output:
 
 
 class Blocks:
-    """Fills blocks under a policy. A request's state is freed with the request."""
+    """Fills blocks as the operator's file says. A request's state is freed with the request."""
 
-    def __init__(self, policy: Policy, mask_id: int) -> None:
-        self._policy, self._mask_id = policy, mask_id
+    def __init__(self, setup: Setup, mask_id: int) -> None:
+        self._setup, self._mask_id = setup, mask_id
         self._outputs: WeakKeyDictionary[Any, _Output] = WeakKeyDictionary()
 
     def __len__(self) -> int:
@@ -143,14 +142,14 @@ class Blocks:
 
     def _output(self, request: Any) -> _Output:
         if request not in self._outputs:
-            self._outputs[request] = _Output(self._policy, request)
+            self._outputs[request] = _Output(self._setup, request)
         return self._outputs[request]
 
     def _at(self, logits: Tensor, places: list[Ints]) -> Tensor:
         index = torch.from_numpy(np.concatenate(places)).to(logits.device)
         wanted = logits.index_select(0, index).float()
         wanted[:, self._mask_id : self._mask_id + 1] = -torch.inf
-        wanted[:, self._policy.vocabulary_size :] = -torch.inf  # padding, which is no text
+        wanted[:, self._setup.vocabulary_size :] = -torch.inf  # padding, which is no text
         return wanted
 
 

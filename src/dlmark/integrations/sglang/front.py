@@ -9,7 +9,7 @@ from typing import Any
 
 from dlmark.detection.detector import detect
 from dlmark.generation.answer_log import Outcome
-from dlmark.integrations.sglang.policy import TAG_PARAMETER, Policy
+from dlmark.integrations.sglang.setup import TAG_PARAMETER, Setup
 
 _log = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ class _Answer:
 
 
 class Front:
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
         self._writer = ThreadPoolExecutor(1)  # so that no answer waits for its detection
 
     async def pass_on(
@@ -42,7 +42,7 @@ class Front:
                 async for news in answers:
                     parts = news if isinstance(news, list) else [news]
                     for place, part in enumerate(parts):
-                        if self._policy.log is None or is_health_check or "text" not in part:
+                        if self._setup.log is None or is_health_check or "text" not in part:
                             continue
                         index, about = part.get("index", place), part["meta_info"]
                         tag = tags[min(index // copies, len(tags) - 1)]
@@ -60,18 +60,18 @@ class Front:
                 self._writer.submit(self._record, answer, "abandoned")
 
     def _record(self, answer: _Answer, outcome: Outcome) -> None:
-        policy = self._policy
-        assert policy.log
+        setup = self._setup
+        assert setup.log
         try:
-            policy.log.record(
+            setup.log.record(
                 answer.text,
                 id=answer.id,
                 index=answer.index,
                 caller=None,
-                key_id=policy.key.id,
-                tag=policy.settings.tag if answer.tag is None else answer.tag,
+                key_id=setup.key.id,
+                tag=setup.marking.settings.tag if answer.tag is None else answer.tag,
                 tokens=answer.tokens,
-                detectable=detect(answer.text, policy.key).watermarked,
+                detectable=detect(answer.text, setup.key).watermarked,
                 outcome=outcome,
             )
         except Exception:  # which the executor would keep to itself

@@ -13,7 +13,7 @@ from sglang.srt.dllm.algorithm import algo_name_to_cls
 from sglang.srt.dllm.config import DllmConfig
 from sglang.srt.managers.tokenizer_manager import TokenizerManager
 
-from dlmark.integrations.sglang.algorithm import Dlmark, policy_of
+from dlmark.integrations.sglang.algorithm import Dlmark, setup_of
 from dlmark.integrations.sglang.front import Front
 from dlmark.integrations.sglang.tied import TIED
 
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 @cache
 def install() -> None:
     config_of, generate = DllmConfig.from_server_args, TokenizerManager.generate_request
-    fronts = cache(lambda manager: Front(policy_of(manager.server_args)))
+    fronts = cache(lambda manager: Front(setup_of(manager.server_args)))
 
     @wraps(config_of)
     def from_server_args(server_args: Any) -> Any:

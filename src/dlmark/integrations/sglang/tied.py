@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dlmark.decoding.drafts.favour import choose, trade
 from dlmark.integrations.sglang.algorithm import Marks
-from dlmark.integrations.sglang.policy import GEMMA, NEMOTRON
+from dlmark.integrations.sglang.setup import GEMMA, NEMOTRON
 
 
 class MarkedRenoise(Marks):

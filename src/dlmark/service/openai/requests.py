@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 from dlmark.core.settings import Setting, declared, given
 from dlmark.decoding.settings import Sampling
 from dlmark.service.writing.messages import Brief
-from dlmark.service.writing.policy import OPERATORS_ONLY
+from dlmark.service.writing.sampling import OPERATORS_ONLY
 
 # Clients send these by default. With such a value they ask for nothing, so they can be honoured.
 _ASKS_NOTHING: dict[str, list[Any]] = {

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from dlmark.key import Key
 
 Json = dict[str, Any]
+Reason = Literal["stop", "length", "tool_calls"]
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Ending:
-    reason: Literal["stop", "length", "tool_calls"]
+    reason: Reason
     text: str
     tokens: int
     exact: bool  # the scheme is exact, and steering changed nothing

@@ -5,38 +5,38 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
 
 import torch
 
 from dlmark.decoding.sequence import Sequence
-from dlmark.detection.detector import detect, judge
 from dlmark.generation.answer_log import Outcome
 from dlmark.generation.generate import Progress
 from dlmark.key import Key
+from dlmark.models.base import Model
+from dlmark.service.metrics import Metrics
 from dlmark.service.refusals import Refusal
 from dlmark.service.writing.answers import Answer
-from dlmark.service.writing.engine import Job
-from dlmark.service.writing.messages import Brief, Ending, Update
+from dlmark.service.writing.engine import Engine, Job
+from dlmark.service.writing.messages import Brief, Ending, Reason, Update
+from dlmark.service.writing.records import Records
 from dlmark.service.writing.text import SettledText
 
-if TYPE_CHECKING:
-    from dlmark.service.writing.writer import Writer
-
 _Send = Callable[[Update | Refusal], None]
-_MARGIN = 10  # more than the service's rule pays beyond the number of its keys
 
 
 class Writing:
-    def __init__(self, writer: "Writer", key: Key, brief: Brief) -> None:
-        self._writer, self._key, self._loop = writer, key, asyncio.get_running_loop()
-        self._origin, self._tag = brief.origin, brief.tag
+    def __init__(
+        self, brief: Brief, key: Key, model: Model, engine: Engine, records: Records
+    ) -> None:
+        self._brief, self._key, self._model = brief, key, model
+        self._engine, self._records, self._loop = engine, records, asyncio.get_running_loop()
         self._events: asyncio.Queue[Update | Refusal] = asyncio.Queue()
         self._unfinished: dict[int, Answer] = {}
         self.jobs: list[Job] = []
         self.id, self.prompt_tokens = brief.origin.id, 0
 
-    def add(self, sequence: Sequence, text: SettledText, answer: Answer, drafts: bool) -> None:
+    def add(self, sequence: Sequence, text: SettledText, answer: Answer) -> None:
         self._unfinished[len(self.jobs)] = answer
         loop, events = self._loop, self._events  # no cycle, so a job's memory is freed at once
 
@@ -44,12 +44,13 @@ class Writing:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(events.put_nowait, event)
 
-        self.jobs.append(_Output(len(self.jobs), sequence, text, drafts, self._writer, send))
+        model, metrics = self._model if self._brief.drafts else None, self._records.metrics
+        self.jobs.append(_Output(len(self.jobs), sequence, text, model, metrics, send))
 
     def abandon(self, outcome: Outcome = "abandoned") -> None:
         """Free the places of all outputs that are not done."""
-        self._writer.engine.abandon(self.jobs)
-        while self._writer.log and self._unfinished:
+        self._engine.abandon(self.jobs)
+        while self._records.log and self._unfinished:
             self._judge(next(iter(self._unfinished)), outcome)
 
     async def updates(self) -> AsyncIterator[Update]:
@@ -70,50 +71,32 @@ class Writing:
             return replace(update, delta=answer.add(update.delta))
         delta, ending = await answer.end(update.delta, update.ending)
         p_value, detectable = await asyncio.shield(self._judge(update.index, ending.reason))
-        self._writer.metrics.count_output(ending.tokens, detectable, ending.pushed)
+        self._records.metrics.count_output(ending.tokens, detectable, ending.pushed)
         ending = replace(ending, key_id=self._key.id, p_value=p_value, detectable=detectable)
         return replace(update, delta=delta, ending=ending)
 
     def _judge(self, index: int, outcome: Outcome) -> asyncio.Future[tuple[float, bool]]:
         """Once for each output, which it also logs, whether or not anybody waits for it."""
-        answer, origin, fpr = self._unfinished.pop(index), self._origin, self._writer.fpr
-        text, tokens, keys = answer.evidence, answer.tokens, list(origin.keys) or [self._key]
-
-        def work() -> tuple[float, bool]:
-            p_value = detect(text, self._key).p_value
-            is_plain = p_value * len(keys) * _MARGIN < fpr
-            detectable = is_plain or judge(text, keys, fpr=fpr).watermarked
-            if log := self._writer.log:
-                log.record(
-                    text,
-                    id=origin.id,
-                    index=index,
-                    caller=origin.caller,
-                    key_id=self._key.id,
-                    tag=self._tag,
-                    tokens=tokens,
-                    detectable=detectable,
-                    outcome=outcome,
-                )
-            return p_value, detectable
-
+        work = partial(self._records.judge, self._brief, self._key, index)
         # Not in the engine's thread: under a key with many tags, it would hold up the batch.
-        return self._loop.run_in_executor(None, work)
+        return self._loop.run_in_executor(None, work, self._unfinished.pop(index), outcome)
 
 
 class _Output(Job):
+    """With a `model` to decode them, it sends a draft at each step."""
+
     def __init__(
         self,
         index: int,
         sequence: Sequence,
         text: SettledText,
-        drafts: bool,
-        writer: "Writer",
+        model: Model | None,
+        metrics: Metrics,
         send: _Send,
     ) -> None:
         super().__init__(sequence)
-        self._index, self._text, self._drafts = index, text, drafts
-        self._model, self._metrics, self._send = writer.model, writer.metrics, send
+        self._index, self._text, self._model = index, text, model
+        self._metrics, self._send = metrics, send
 
     def advance(self) -> bool:
         sequence, text, had_text = self.sequence, self._text, bool(self._text.text)
@@ -123,9 +106,9 @@ class _Output(Job):
             self._metrics.first_text_seconds.observe(time.monotonic() - self.arrived)
         ending = self._ending() if is_last or text.stopped else None
         draft = None
-        if self._drafts:
+        if self._model:
             draft = Progress(0, self._model, torch.from_numpy(sequence.output)[None]).draft()
-        if delta or ending or self._drafts:
+        if delta or ending or self._model:
             self._send(Update(self._index, delta, text.tokens, draft, ending))
         return ending is not None
 
@@ -137,7 +120,5 @@ class _Output(Job):
         self._metrics.output_seconds.observe(time.monotonic() - self.arrived)
         text, mark = self._text, self.sequence.mark
         assert mark
-        pushed = mark.tally.pushed
-        is_exact = not pushed if mark.plan.has_deadline else mark.exact
-        has_stopped = text.stopped or self.sequence.ended
-        return Ending("stop" if has_stopped else "length", text.text, text.tokens, is_exact, pushed)
+        reason: Reason = "stop" if text.stopped or self.sequence.ended else "length"
+        return Ending(reason, text.text, text.tokens, mark.exact, mark.tally.pushed)

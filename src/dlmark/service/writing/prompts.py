@@ -24,31 +24,36 @@ _CONTEXT_TOKENS = 4  # enough for a whole character
 @dataclass(frozen=True)
 class Prompt:
     ids: list[int]
-    decode: Callable[[Sequence[int]], str]
     continues: bool = False  # so its last tokens decide whether the answer starts with a space
-    stops: Sequence[str] = ()
-    answer: Callable[[], Answer] = Answer
+    parsed: Callable[[], Answer] | None = None  # if the answer is more than free text
 
-    def text(self, stops: Sequence[str]) -> SettledText:
-        context = self.ids[-_CONTEXT_TOKENS:] if self.continues else []
-        return SettledText(self.decode, [*self.stops, *stops], context)
+    def answer(self) -> Answer:
+        return self.parsed() if self.parsed else Answer()
 
 
 class Prompter:
     def __init__(self, model: Model, validator: Validator) -> None:
         self._model, self._validator, self._calls = model, validator, CallFormat.of(model)
         added = model.vocabulary.tokenizer.get_added_tokens_decoder()
-        special = {id_: one.content for id_, one in added.items() if one.special}
-        self._unread = {id_ for id_, token in special.items() if not self._calls.reads(token)}
+        self._special = {id_: one.content for id_, one in added.items() if one.special}
+        self._unparsed = {id_ for id_, text in self._special.items() if not self._calls.reads(text)}
         # Plain decoding drops such tokens, and a thought would pass for a part of the answer.
-        self._always_parses = any(map(self._calls.opens_thoughts, special.values()))
+        self._always_parses = any(map(self._calls.opens_thoughts, self._special.values()))
+
+    def text(self, prompt: Prompt, stops: Sequence[str]) -> SettledText:
+        """For one answer to it."""
+        tokenizer = self._model.vocabulary.tokenizer
+        context = prompt.ids[-_CONTEXT_TOKENS:] if prompt.continues else []
+        if prompt.parsed:
+            return SettledText(tokenizer, self._unparsed, [*RESULT_OPENERS, *stops], context)
+        return SettledText(tokenizer, self._special, stops, context)
 
     def prompt(self, given: Any, number: int, sampling: Sampling, brief: Brief) -> Prompt:
         """It leaves room for `sampling.length` tokens."""
         model = self._model
         if isinstance(given, str):
             ids = lay_out(model, given, number, sampling, Prompting(chat=brief.chat))
-            return Prompt(ids, model.decode, continues=brief.chat is False)
+            return Prompt(ids, continues=brief.chat is False)
         if isinstance(given[0], dict):
             return self._chat(given, number, sampling, brief)
         room, size = model.context_length - sampling.length, len(model.vocabulary.tokens)
@@ -56,7 +61,7 @@ class Prompter:
             raise InputError(f"prompt {number} does not fit in the {room:,} tokens left")
         if not 0 <= min(given) <= max(given) < size:
             raise InputError(f"prompt {number} has a token id outside 0 to {size - 1:,}")
-        return Prompt(given, model.decode, continues=True)
+        return Prompt(given, continues=True)
 
     def _chat(self, messages: list[Json], number: int, sampling: Sampling, brief: Brief) -> Prompt:
         model, form, variables = self._model, brief.form, dict(brief.variables)
@@ -77,18 +82,14 @@ class Prompter:
             model, text, number, sampling, Prompting(), variables, tools=tools, continues=continues
         )
         if form.is_free and not self._always_parses:
-            return Prompt(ids, model.decode, continues)
+            return Prompt(ids, continues)
         prefix = begun
         if model.chats and not continues:
             variables = {**model.template_variables, **variables}
             prefix = opening_of(model.tokenizer, messages, variables, tools)
         parser = partial(self._calls.parser, prefix, form.tools)
         answer = partial(FormedAnswer, parser, form, begun, self._validator, brief.params)
-        return Prompt(ids, self._decode_with_delimiters, continues, RESULT_OPENERS, answer)
-
-    def _decode_with_delimiters(self, ids: Sequence[int]) -> str:
-        kept = [id_ for id_ in ids if id_ not in self._unread]
-        return str(self._model.vocabulary.tokenizer.decode(kept, skip_special_tokens=False))
+        return Prompt(ids, continues, answer)
 
 
 def _ask_for_json(form: Form) -> str:

@@ -1,6 +1,9 @@
 """From settled tokens to text that never has to be taken back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tokenizers.decoders import DecodeStream
 
 _PART_OF_A_CHARACTER = "\ufffd"
 
@@ -9,16 +12,21 @@ class SettledText:
     """It reads token by token, so the text does not depend on how the tokens were grouped.
 
     `context` are the tokens before the output, which decide whether it starts with a space.
+    `hidden` are the special tokens, or those of them that no parser of the text needs.
     """
 
     def __init__(
         self,
-        decode: Callable[[Sequence[int]], str],
+        tokenizer: Any,
+        hidden: Collection[int] = (),
         stops: Sequence[str] = (),
         context: Sequence[int] = (),
     ) -> None:
-        self._decode, self._stops = decode, stops
-        self._window, self._read = list(context), len(context)  # window[:read] is text already
+        self._tokenizer, self._hidden, self._stops = tokenizer, hidden, stops
+        before = [token for token in context if token not in hidden]
+        is_open = tokenizer.decode(before).endswith(_PART_OF_A_CHARACTER)
+        self._stream = DecodeStream([] if is_open else before)  # or it would give them out again
+        self._unread: list[int] = []  # they make no whole character yet
         self._held = ""  # it may be the start of a stop string
         self.text, self.tokens, self.stopped = "", 0, False
 
@@ -27,22 +35,30 @@ class SettledText:
         for token in ids:
             if not self.stopped:
                 self.tokens += 1
-                self._window.append(token)
-                self._read_on(is_last=False)
+                self._hold("" if token in self._hidden else self._read(token))
         if is_last and not self.stopped:
-            self._read_on(is_last=True)
+            self._hold(self._flush())
         sure = len(self._held) if is_last or self.stopped else self._start_of_a_stop()
         delta, self._held = self._held[:sure], self._held[sure:]
         self.text += delta
         return delta
 
-    def _read_on(self, is_last: bool) -> None:
-        known = len(self._decode(self._window[: self._read]))
-        new = self._decode(self._window)[known:]
-        if not new or (new.endswith(_PART_OF_A_CHARACTER) and not is_last):
-            return
-        del self._window[: self._read]
-        self._read = len(self._window)
+    def _read(self, token: int) -> str:
+        self._unread.append(token)
+        try:
+            new: str | None = self._stream.step(self._tokenizer, token)
+        except Exception:  # of no narrower class: a stray byte has spoilt those before it
+            self._stream = DecodeStream([token])
+            return self._flush()
+        if new:
+            self._unread.clear()
+        return new or ""
+
+    def _flush(self) -> str:
+        unread, self._unread = self._unread, []
+        return str(self._tokenizer.decode(unread, skip_special_tokens=False))
+
+    def _hold(self, new: str) -> None:
         self._held += new
         if found := [at for stop in self._stops if (at := self._held.find(stop)) >= 0]:
             self._held, self.stopped = self._held[: min(found)], True

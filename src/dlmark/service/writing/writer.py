@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from dlmark.decoding.sequence import Sequence
+from dlmark.decoding.serving import ServedMarking
 from dlmark.decoding.settings import Sampling
+from dlmark.decoding.step import prepare
 from dlmark.errors import InputError, ModelError
 from dlmark.generation.answer_log import AnswerLog
 from dlmark.generation.outputs import closings_of, start_sequence
 from dlmark.key import Key
-from dlmark.marking.policy import STEER_WITHIN
+from dlmark.marking.policy import Marking
 from dlmark.models.base import Model
 from dlmark.service.config import Config
 from dlmark.service.metrics import Metrics
@@ -22,8 +24,9 @@ from dlmark.service.settings import Serving
 from dlmark.service.writing.engine import Engine
 from dlmark.service.writing.messages import Brief
 from dlmark.service.writing.outputs import Writing
-from dlmark.service.writing.policy import Policy
 from dlmark.service.writing.prompts import Prompt, Prompter
+from dlmark.service.writing.records import Records
+from dlmark.service.writing.sampling import sampling_for
 from dlmark.service.writing.validation import Validator
 
 _PLAN = ("length", "steps", "block_length", "cfg_scale")
@@ -39,13 +42,15 @@ class Writer:
         model: Model,
         config: Config,
         serving: Serving,
+        marking: Marking,
         sampling: Mapping[str, Any],
         metrics: Metrics,
     ) -> None:
         self.model, self.name = model, serving.served_name or model.name
-        self.metrics, self.fpr, self.serving = metrics, config.fpr, serving
+        self.serving, self._operators_marking = serving, marking
         self.halted: str | None = None  # why it takes no requests
-        self.log = None if serving.answer_log is None else AnswerLog(serving.answer_log)
+        log = None if serving.answer_log is None else AnswerLog(serving.answer_log)
+        self._records = Records(config.fpr, metrics, log)
         self._defaults = model.settings(**sampling)
         self._defaults.blocks(self._defaults.length)
         ample = max(_USUAL_CANVAS, self._defaults.length)
@@ -54,7 +59,7 @@ class Writer:
         )
         self._validator = Validator()
         self._prompter = Prompter(model, self._validator)
-        self.policy = self.policy_for(config.keys)
+        self.marking = self.marking_for(config.keys)
         self.engine = Engine(model.denoiser, self._probe, serving, metrics)
         if fault := self.engine.fault:
             self.close()
@@ -64,22 +69,24 @@ class Writer:
         self.engine.close()
         self._validator.close()
 
-    def policy_for(self, keys: list[Key]) -> Policy:
-        marking_key = keys[0].with_tokenizer(self.model.vocabulary)
-        policy = Policy([marking_key, *keys[1:]], self.serving, self._defaults)
-        if policy.warning:
-            logging.getLogger(__name__).warning("%s", policy.warning)
-        return policy
+    def marking_for(self, keys: list[Key]) -> ServedMarking:
+        """The first of the keys marks."""
+        key = keys[0].with_tokenizer(self.model.vocabulary)
+        marking = ServedMarking(key, self._operators_marking, self._defaults, keys=len(keys))
+        prepare(marking.plan(self._defaults))
+        if marking.warning:
+            logging.getLogger(__name__).warning("%s", marking.warning)
+        return marking
 
     async def start(self, brief: Brief) -> Writing:
         """The caller must `abandon` it in the end."""
         if self.halted:
             raise Refusal(503, self.halted, retry_after=_RETRY_WHILE_HALTED)
         self.engine.check_room(len(brief.prompts) * brief.n)  # before any work is spent on it
-        policy = self.policy  # a rotation may replace it
-        writing = Writing(self, policy.key, brief)
+        marking = self.marking  # a rotation may replace it
+        writing = Writing(brief, marking.key, self.model, self.engine, self._records)
         try:
-            await asyncio.to_thread(self._prepare, brief, writing, policy)
+            await asyncio.to_thread(self._prepare, brief, writing, marking)
         except InputError as error:
             raise _refusal(str(error), brief) from None
         for schema in brief.form.strict.values():
@@ -89,46 +96,38 @@ class Writer:
         self.engine.submit(writing.jobs)
         return writing
 
-    def _prepare(self, brief: Brief, writing: Writing, policy: Policy) -> None:
+    def _prepare(self, brief: Brief, writing: Writing, marking: ServedMarking) -> None:
+        seed = marking.seed(brief.seed)
         for number, given in enumerate(brief.prompts, 1):
-            prompt, sampling = self._plan(given, number, brief, policy)
-            marking = policy.plan(sampling, brief.tag)
+            prompt, sampling = self._lay_out(given, number, brief)
+            plan = marking.plan(sampling, brief.tag)
             # A family refuses those of these that it has no use for.
             self.model.settings(**{name: getattr(sampling, name) for name in _PLAN})
             writing.prompt_tokens += len(prompt.ids)
             for row in range(brief.n):
                 sequence = start_sequence(
-                    self.model,
-                    prompt.ids,
-                    sampling,
-                    policy.key,
-                    marking,
-                    seed=policy.seed(brief.seed),
-                    row=row,
-                    steer_within=STEER_WITHIN,
+                    self.model, prompt.ids, sampling, marking.key, plan, seed=seed, row=row
                 )
-                text = prompt.text([*brief.stops, *closings_of(self.model, sequence)])
-                writing.add(sequence, text, prompt.answer(), brief.drafts)
+                stops = [*brief.stops, *closings_of(self.model, sequence)]
+                writing.add(sequence, self._prompter.text(prompt, stops), prompt.answer())
 
-    def _plan(
-        self, given: Any, number: int, brief: Brief, policy: Policy
-    ) -> tuple[Prompt, Sampling]:
+    def _lay_out(self, given: Any, number: int, brief: Brief) -> tuple[Prompt, Sampling]:
         """A length that is the server's choice gives way to the prompt."""
         asked, most = brief.sampling, self.serving.most_tokens
         length = asked.get("length")
         if length and (length <= most or not brief.length_is_a_cap):
-            sampling = policy.sampling(asked)
+            sampling = sampling_for(asked, self._defaults, most)
             return self._prompter.prompt(given, number, sampling, brief), sampling
         prompt = self._prompter.prompt(given, number, replace(self._defaults, length=1), brief)
         # Steps without a length are meant for the model's own.
         usual = self._defaults.length if "steps" in asked else self._usual_length
         length = min(length or usual, most, self.model.context_length - len(prompt.ids))
-        return prompt, policy.sampling({**asked, "length": length})
+        return prompt, sampling_for({**asked, "length": length}, self._defaults, most)
 
     def _probe(self) -> Sequence:
-        sampling, policy = replace(self._defaults, length=2, steps=None), self.policy
+        sampling, marking = replace(self._defaults, length=2, steps=None), self.marking
         ids = self.model.prompt_ids("Hello")
-        return start_sequence(self.model, ids, sampling, policy.key, policy.plan(self._defaults))
+        return start_sequence(self.model, ids, sampling, marking.key, marking.plan(self._defaults))
 
 
 def _refusal(message: str, brief: Brief) -> Refusal:

@@ -9,13 +9,14 @@ from typing import Any
 
 from dlmark import keyring
 from dlmark.core.settings import Settings, declared, given, refuse_unknown, setting
-from dlmark.decoding import serving
+from dlmark.decoding.serving import OPERATORS_SETTINGS, ServedMarking, operators_marking
 from dlmark.decoding.settings import Sampling
+from dlmark.decoding.step import prepare
 from dlmark.errors import InputError
 from dlmark.generation.answer_log import AnswerLog
 from dlmark.key import Key
 from dlmark.marking.open_block import NEEDS_STEERING
-from dlmark.marking.policy import POLICIES, Marking, Plan
+from dlmark.marking.policy import Marking, Plan
 from dlmark.models.chat import titles_of
 from dlmark.models.configs import llada2_version, refuse_llada_2_2
 
@@ -39,13 +40,6 @@ class PlugInSettings(Settings):
     key: str | None = setting(
         None, f"the key file or folder, from this file's folder; else {KEY_VARIABLE}"
     )
-    policy: str | None = setting(None, "else the key's; for an older key, auto", choices=POLICIES)
-    strength: float | None = setting(None, "of the steady mark, in place of the key's", above=0)
-    target_p: float | None = setting(
-        None, "the p-value to reach; for an older key, 1e-6", above=0, below=1
-    )
-    guard: bool = setting(True, "keep steering away from code, syntax, numbers and names")
-    tag: int | None = setting(None, "for every request that names none")
     request_tags: str = setting(
         "refuse", "whether a request names its tag", choices=("refuse", "allow", "require")
     )
@@ -55,18 +49,23 @@ class PlugInSettings(Settings):
     fdfo: bool = setting(False, "allow SGLang's FDFO scheduling, which breaks on retraction")
     block_size: int | None = setting(None, "SGLang's own; else the model's", least=1)
 
-    @classmethod
-    def of(cls, document: Mapping[Any, Any], others: Collection[str] = ()) -> "PlugInSettings":
-        values = {str(name): value for name, value in document.items()}
-        refuse_unknown(values, [*(one.name for one in declared(cls)), *others])
-        for one in declared(cls):
-            if one.kind is float and isinstance(values.get(one.name), str):
-                with suppress(ValueError):  # PyYAML takes 1e-6 for text
-                    values[one.name] = float(values[one.name])
-        return cls(**given(cls, values))
+
+def _read(document: Mapping[Any, Any], others: Collection[str]) -> tuple[PlugInSettings, Marking]:
+    """`others` are SGLang's own settings."""
+    values = {str(name): value for name, value in document.items()}
+    of_marking = [one for one in declared(Marking) if one.name in (*OPERATORS_SETTINGS, "tag")]
+    ours = [*declared(PlugInSettings), *of_marking]
+    refuse_unknown(values, [*(one.name for one in ours), *others])
+    for one in ours:
+        if one.kind is float and isinstance(values.get(one.name), str):
+            with suppress(ValueError):  # PyYAML takes 1e-6 for text
+                values[one.name] = float(values[one.name])
+    if values.get("policy") == "exact":  # a file may keep its target while the policy is tried
+        values.pop("target_p", None)
+    return PlugInSettings(**given(PlugInSettings, values)), operators_marking(values)
 
 
-class Policy:
+class Setup:
     """Whatever is wrong with the settings, the key or the tokenizer is raised here, at the start.
 
     Requests are SGLang's `Req`.
@@ -81,26 +80,17 @@ class Policy:
         config: dict[str, Any],
     ) -> None:
         is_gemma = GEMMA in config["architectures"]
-        settings = PlugInSettings.of(document, _OF_RENOISE if is_gemma else ())
+        settings, marking = _read(document, _OF_RENOISE if is_gemma else ())
         self.sampler = _sampler(settings, model_name, config)
         self.log = AnswerLog(_path(folder, settings.answer_log)) if settings.answer_log else None
         keys = _keys(settings, folder)
         self.settings, self.key = settings, keyring.marking_key(keys, tokenizer)
         if settings.request_tags != "refuse" and not self.key.engine.tags:
             raise InputError("request_tags needs a key with tags; make one with keygen --tags N")
-        marking = given(Marking, vars(settings))
-        if settings.policy == "exact":  # a file may keep its target while the policy is tried
-            marking.pop("target_p", None)
-        self.marking = serving.Policy(
-            self.key,
-            Marking(**marking),
-            replace(self.sampler, **_LEAST_RANDOM),
-            fallback="auto",
-            keys=len(keys),
-        )
-        if is_gemma and (
-            self.marking.name == "exact" or not self.marking.plan(self.sampler).steers
-        ):
+        least = replace(self.sampler, **_LEAST_RANDOM)
+        self.marking = ServedMarking(self.key, marking, least, keys=len(keys))
+        prepare(self.marking.plan(least))
+        if is_gemma and not self.marking.plan(least).steers:
             raise InputError(NEEDS_STEERING)
 
     def refusal(self, request: Any) -> str | None:
@@ -124,7 +114,7 @@ class Policy:
         return replace(self.sampler, temperature=asked.temperature, top_k=top_k, top_p=asked.top_p)
 
     def plan(self, request: Any) -> Plan:
-        is_excused = _is_probe(request) and self.marking.name == "exact"
+        is_excused = _is_probe(request) and self.marking.policy == "exact"
         sampling = self.marking.least if is_excused else self.sampling(request)
         return self.marking.plan(sampling, self._tag(request))
 
@@ -142,7 +132,7 @@ class Policy:
             raise InputError(f"{TAG_PARAMETER} is refused, until the operator sets request_tags")
         if tag is None and rule == "require" and not _is_probe(request):
             raise InputError(f"this server needs a {TAG_PARAMETER} in custom_params")
-        return self.settings.tag if tag is None else tag
+        return tag
 
 
 def _keys(settings: PlugInSettings, folder: Path) -> list[Key]:
