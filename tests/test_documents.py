@@ -38,7 +38,7 @@ from dlmark.documents import (
     read_documents,
     read_stream,
     tables,
-    to_document,
+    to_documents,
 )
 from dlmark.errors import TooLargeError
 
@@ -48,9 +48,9 @@ RUSSIAN = "Старый порт был очень тихим, и лодки м�
 JAPANESE = "古い港はとても静かで、小さな船が水の上でゆっくりと揺れていました。" * 8
 
 
-def read(data, name, field="text"):
+def read(data, name, field=None):
     items = read_stream(io.BytesIO(data), name, field=field)
-    return [to_document(item, field) for item in items]
+    return [one for item in items for one in to_documents(item, field)]
 
 
 def texts(data, name, **options):
@@ -262,7 +262,7 @@ def test_bad_rows_are_named_and_the_rest_go_on():
         ("scan.pdf", as_pdf(""), "the PDF has no text"),
         ("a.docx", b"plain", "cannot be read as docx"),
         ("a.doc", b"\xd0\xcf", "does not read doc"),
-        ("a.csv", b"id,body\n1,b\n", "no field 'text' among: id, body"),
+        ("a.csv", b"id,body\n1,b\n", "it holds no prose"),
         ("a.csv", b"text,Text\na,b\n", "two columns"),
         ("a.csv", b"text\none, two\n", "more cells than the header"),
         ("a.parquet", b"PAR1", "cannot be read as parquet"),
@@ -348,7 +348,7 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them():
         ("a.xlsx/Class 1:4", "7"),
         ("a.xlsx/Class 1:6", "8"),
     ]
-    assert (other.source, other.columns) == ("a.xlsx/Class 2", ("name",))
+    assert (other.source, type(other)) == ("a.xlsx/Class 2:2", base.Skipped)
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
@@ -383,7 +383,7 @@ def test_other_forms_of_chat():
     ]
     first, second, third = read(json.dumps(chats).encode(), "a.json")
     assert (first.text, first.unread, second.text) == ("yes", ("1 non-text part",), "yes")
-    assert "not a chat in which the assistant speaks" in third.reason
+    assert "only what a user" in third.reason
 
 
 PICTURE = saved(lambda file: Image.new("RGB", (4, 4)).save(file, "PNG"))
@@ -439,7 +439,8 @@ def test_all_that_a_reader_of_an_email_sees_is_read_or_named():
     message.add_attachment(as_docx("an attached essay"), "application", "zip", filename="b.docx")
     body, essay = read(message.as_bytes(), "a.eml")
     assert body.text.split() == ["caf\u00e9", "rich", "plain", "differs", "forwarded"]
-    assert body.unread == ("1 picture", "the attachment b.docx, which has its own result")
+    assert body.unread == ("1 picture",)
+    assert body.skipped == ("the attachment b.docx, which has its own result",)
     assert (essay.source, essay.text.split()) == ("a.eml/b.docx", ["an", "attached", "essay"])
 
 
@@ -459,10 +460,10 @@ def test_a_short_file_in_cp1252_is_read(text):
 
 
 def test_a_guessed_encoding_is_named_and_can_be_overridden(run, key_file, tmp_path):
-    (path := tmp_path / "a.txt").write_bytes(RUSSIAN.encode().replace(b" ", b" \xff", 1))
+    (path := tmp_path / "a.txt").write_bytes(RUSSIAN.encode("cp866"))
     assert "a guess that --encoding overrides" in run("detect", path, "--key", key_file)[1]
-    [found] = documents_of(path, Options(encoding="utf-8"))
-    assert (found.text.replace("\ufffd", ""), found.guessed_encoding) == (RUSSIAN, None)
+    [found] = documents_of(path, Options(encoding="cp866"))
+    assert (found.text, found.guessed_encoding, found.unread) == (RUSSIAN, None, ())
     status, _, err = run("detect", path, "--key", key_file, "--encoding", "zip")
     assert (status, "not a text encoding" in err) == (2, True)
 

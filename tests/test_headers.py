@@ -8,9 +8,11 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from helpers import PROSE
+from hypothesis import given
+from hypothesis import strategies as st
 from test_documents import CASES, as_xlsx, saved
 
-from dlmark.documents import Options, to_document
+from dlmark.documents import Options, to_documents
 from dlmark.documents.columns import Survey, cells_of, own_name
 from dlmark.documents.files import FileReader
 
@@ -29,11 +31,11 @@ def as_csv(rows, delimiter=","):
 
 
 def items(data, name, *options):
-    return list(FileReader(every_column=True).read(io.BytesIO(data), name, Options(*options)))
+    return list(FileReader().read(io.BytesIO(data), name, Options(*options)))
 
 
 def documents(data, name, *options):
-    return [to_document(item, *options) for item in items(data, name, *options)]
+    return [one for item in items(data, name, *options) for one in to_documents(item, *options)]
 
 
 def surveyed(data, name):
@@ -50,7 +52,8 @@ TABLES = {
     "close preamble": ([["Class", "7B"], ["Pupil", "Essay"], *BODY], ["Pupil", "Essay"]),
     "blank first cell": ([["Title"], ["", "Essay"], *BODY], ["column A", "Essay"]),
     "note": ([["Kind", "Aufsatz"], ["Ann", A, "late"], *BODY[1:]], ["Kind", "Aufsatz", "column C"]),
-    "long heading": ([["Name", QUESTION], *BODY], ["Name", QUESTION]),
+    "label": ([["Teacher name:", "Ms A"], ["Kind", "Aufsatz"], *BODY], ["Kind", "Aufsatz"]),
+    "title with a name": ([["Teacher name", "Ms A"], ["Name", "Essay"], *BODY], ["Name", "Essay"]),
     "no header": (BODY, ["column A", "column B"]),
     "cell that reads text": (
         [["Kind", "Aufsatz", "Art"], ["Ann", A, "text"], ["Bob", B, "file"], ["Cy", C, "text"]],
@@ -68,25 +71,63 @@ def test_one_rule_holds_in_csv_and_workbooks(kind):
         found = documents(data, name, columns[1], columns[0])
         assert [[one.id, one.text] for one in found] == BODY
         assert found[-1].row == len(rows)
+        assert [(one.field, one.text) for one in documents(data, name)] == [
+            (columns[1], text) for _, text in BODY
+        ]
 
 
-def test_the_samples_ask_for_their_column():
-    [title], [types] = (items((CASES / n).read_bytes(), n) for n in ("title.csv", "type-cell.csv"))
-    assert (title.columns, types.columns) == (
-        ("Name", "Essay"),
-        ("Name", "Submission type", "Essay"),
-    )
-    assert types.reason.endswith("choose one with --field, such as 'Essay'")
-    assert types.reason_without_flags.endswith("Essay")
+def test_the_samples_need_no_option_and_a_wrong_one_gets_a_hint():
+    for name in ("title.csv", "type-cell.csv"):
+        assert {one.field for one in documents((CASES / name).read_bytes(), name)} == {"Essay"}
+    [wrong] = items((CASES / "type-cell.csv").read_bytes(), "a.csv", "body")
+    assert wrong.columns == ("Name", "Submission type", "Essay")
+    assert wrong.reason.endswith("choose one with --field, such as 'Essay'")
+    assert wrong.reason_without_flags.endswith("Essay")
 
 
-def test_a_text_above_the_header_is_named():
+def test_a_row_with_prose_is_a_header_only_if_the_caller_names_it():
+    table = as_csv([["Name", QUESTION], *BODY])
+    assert [one.text for one in documents(table, "a.csv")] == [QUESTION, A, B, C]
+    for options in ((QUESTION, "Name"), (None, "Name")):
+        assert [[one.id, one.text] for one in documents(table, "a.csv", *options)] == BODY
+
+
+def test_a_text_above_the_header_is_judged():
     rows = [[C], ["Class", "7B"], ["who", "text"], *BODY[:2]]
     for data, name in ((as_csv(rows), "a.csv"), (as_xlsx(rows), "a.xlsx")):
-        above, *found = items(data, name)
-        assert (above.source, "above the header" in above.reason) == (f"{name}:1", True)
-        assert [row.get("text") for row in found] == [A, B]
-        assert C[:50].encode() not in found[0].heading  # which a clean copy keeps
+        found = documents(data, name, None, "who")
+        assert [(one.id, one.text) for one in found] == [(f"{name}:1", C), *map(tuple, BODY[:2])]
+
+
+@given(
+    st.sampled_from([[], [["Class 7B"], []], [["Teacher:", "Ms A"]], [[QUESTION]]]),
+    st.lists(st.sampled_from(["Name", "Essay", "", "Answer", "Student"]), max_size=3),
+    st.lists(st.lists(st.sampled_from(["Ann", "", "7", None]), min_size=3, max_size=3), max_size=5),
+    st.sampled_from(",;\t"),
+)
+def test_no_cell_of_prose_is_missed_whatever_the_header(title, header, body, mark):
+    body = [
+        [f"{A} {row}, {column}" if cell is None else cell for column, cell in enumerate(cells)]
+        for row, cells in enumerate([*body, ["Bob", None, ""]])
+    ]
+    rows = [*title, header, *body]
+    judged = {getattr(one, "text", None) for one in documents(as_csv(rows, mark), "a.csv")}
+    assert {cell for row in rows for cell in row if len(cell) > 100} <= judged
+
+
+def test_columns_of_prose_that_are_left_out_are_named(run, key_file, tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(as_csv([["text", "Draft", "Prompt"], [A, B, C]]))
+    for options, left_out in (((), "Draft, Prompt"), (("--field", "draft"), "Prompt, text")):
+        status, out, err = run("detect", path, "--key", key_file, *options)
+        assert (status, len(out.splitlines())) == (0, 1)
+        assert f"were not checked: {left_out}." in err
+
+
+def test_a_text_column_without_prose_hides_no_other():
+    table = pyarrow.Table.from_pylist([{"text": "yes", "a": A, "b": B}])
+    parquet = saved(lambda file: pyarrow.parquet.write_table(table, file))
+    for file in ((as_csv([["text", "a", "b"], ["yes", A, B]]), "a.csv"), (parquet, "a.parquet")):
+        assert [one.text for one in documents(*file)] == ["yes", A, B]
 
 
 def test_a_note_past_the_header_costs_no_row_if_the_text_is_quoted():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from browsing import check, choose, everything_on, opened, sees, sign_in, type_token
@@ -10,6 +11,7 @@ from playwright.sync_api import expect
 from serving import ALL, TOKENS, WRITER, running
 
 from dlmark.service.quota import Quota
+from dlmark.service.tokens import Role
 
 CHECKER = "public-test-token-of-a-checker"
 MARKUP = '\U0001f600 <img src=x onerror="document.title=1"><b>bold</b></textarea> '
@@ -31,7 +33,7 @@ def page(browser, site):
 
 @pytest.fixture
 def essays(marked):
-    return f'class,pupil,essay\n7a,Annika,"Short.\nVery."\n7b,<b>Bob</b>,{marked}\n7c,Cyrus\n'
+    return f'class,pupil,essay\n7a,Annika,"It is short.\nVery."\n7b,<b>Bob</b>,{marked}\n7c,Cyrus\n'
 
 
 def checks_sent(page):
@@ -47,8 +49,6 @@ def press(page, *keys):
 
 def check_table(page, content):
     choose(page, "class 7.csv", content)
-    sees(page.locator("#status"), "seem to be in the column “essay”")
-    press(page, "Tab", "Tab", "Enter")
 
 
 def test_by_keyboard_to_a_verified_receipt(page, site, marked, run, tmp_path):
@@ -101,35 +101,38 @@ def test_a_wrong_token_is_explained_in_view_and_old_errors_clear(page):
     expect(page.locator("#session")).to_be_empty()
 
 
-def test_a_table_by_keyboard_costs_one_check(page, essays):
-    results = page.get_by_label("Results")
-    sent = checks_sent(page)
-    choose(page, "class 7.csv", essays)
-    sees(page.locator("#status"), "seem to be in the column “essay”")
-    expect(page.get_by_label("Column to check")).to_be_focused()
-    press(page, "ArrowUp", "ArrowUp", "ArrowDown", "ArrowDown", "Tab", "ArrowUp", "ArrowDown")
-    press(page, "Tab", "Enter")
-    sees(results.locator("h2").first, "Summary of class 7.csv")
-    sees(results.get_by_text("documents flagged"), "1 of 2")
-    expect(results.locator("li")).to_have_text(
-        ["<b>Bob</b>, row 3: not confirmed", "Cyrus, class 7.csv, row 4: field 'essay' is empty"]
-    )
-    page.get_by_label("Column that names each row").press("ArrowUp")
-    expect(results.locator("li").first).to_contain_text("7b, row 3")
-    press(page, "ArrowDown", "Tab", "Enter", "Tab", "Enter")
-    sees(page.locator("article:focus h2"), "Contains marked text")
-    assert len(sent) == 2  # the first only found the columns
-    names = []
-    for button in ("article:focus button", "article:first-child button"):
+def test_a_table_needs_no_choice_and_a_receipt_has_the_name_that_is_shown(page, essays):
+    def saved(button):
         with page.expect_download() as download:
             page.locator(button).click()
-        names.append(download.value.suggested_filename)
-    assert names == ["class-7-csv-b-Bob-b-row-3.receipt.json", "class-7-csv.receipts.json"]
-    receipts = json.loads(download.value.path().read_bytes())
-    assert [(one["id"], one["watermarked"]) for one in receipts] == [
-        ("Annika", False),
-        ("<b>Bob</b>", True),
-    ]
+        return download.value.suggested_filename, json.loads(download.value.path().read_bytes())
+
+    results, names = page.get_by_label("Results"), page.get_by_label("Column to name in receipts")
+    sent = checks_sent(page)
+    check_table(page, essays)
+    sees(results.locator("h2").first, "Summary of class 7.csv")
+    sees(results.get_by_text("documents flagged"), "1 of 2")
+    flagged, skipped = results.locator("li").all()
+    expect(flagged).to_have_text(
+        "row 3, column “essay”: not confirmedclass: 7b · pupil: <b>Bob</b>"
+    )
+    expect(skipped).to_contain_text("row 4: it holds no prose")
+    expect(results).not_to_contain_text("could not be read")
+    names.press("ArrowDown")
+    expect(results).to_be_empty()
+    names.press("ArrowUp")
+    expect(flagged).to_contain_text("row 3")
+    assert len(sent) == 1
+    for name in ("7b", "<b>Bob</b>"):
+        names.press("ArrowDown")
+        expect(results).to_be_empty()
+        press(page, "Tab", "Enter")
+        expect(flagged).to_contain_text(f"{name}, row 3")
+        _, receipts = saved("article:first-child button")
+        assert [one["id"] for one in receipts if one["watermarked"]] == [name]
+    flagged.get_by_role("link").press("Enter")
+    sees(page.locator("article:focus h2"), "Contains marked text")
+    assert saved("article:focus button")[0] == "class-7-csv-b-Bob-b-row-3-essay.receipt.json"
     choose(page, "empty.txt", "")
     sees(page.locator("#error"), "the file is empty")
     expect(page.get_by_label("Column to check")).to_be_hidden()
@@ -144,10 +147,10 @@ def test_a_table_under_the_rate_limit(page, site, essays, monkeypatch):
     check_table(page, essays)
     sees(page.locator("#error"), "2 texts can never fit; send fewer at once, or sign in")
     limit("2/day", 2)
-    press(page, "Enter")
+    check_table(page, essays)
     sees(page.locator("#error"), " hours, or sign in")
     limit("2/minute", 2)
-    press(page, "Enter")
+    check_table(page, essays)
     sees(page.locator("#status"), "the limit is 2 texts per minute. Trying again in")
     expect(page.locator("#error")).to_be_empty()
     limit("2/minute", 0)
@@ -167,6 +170,7 @@ def test_a_table_under_the_rate_limit(page, site, essays, monkeypatch):
 def test_signing_out_or_a_revoked_token_leaves_no_work(page, site, essays, how):
     sign_in(page, CHECKER)
     page.get_by_label("Paste a text").press_sequentially("Dara")
+    press(page, "Control+a", "Backspace")  # which Ctrl+Z would undo
     check_table(page, essays)
     expect(page.get_by_label("Results")).to_contain_text("Annika")
     access = site.server.service.access
@@ -184,10 +188,39 @@ def test_signing_out_or_a_revoked_token_leaves_no_work(page, site, essays, how):
             sees(page.locator("#error"), "no longer valid")
     finally:
         access.admit(tokens)
-    page.get_by_label("Paste a text").press("Control+z")
-    left = everything_on(page)
+    left = ""
+    for keys in ["Control+z"] * 3 + ["Control+Shift+z"] * 3:
+        page.get_by_label("Paste a text").press(keys)
+        left += everything_on(page)
     work = ("Dara", "Annika", "pupil", "class 7", "school", CHECKER)
     assert [word for word in work if word in left] == []
+
+
+def test_a_reload_says_that_it_signed_out_and_leaves_no_work(page):
+    page.get_by_label("Paste a text").fill("Dara")
+    sign_in(page, CHECKER)
+    page.get_by_label("Paste a text").press("x")
+    page.reload()
+    sees(page.locator("#error"), "you were signed out")
+    assert "Dara" not in everything_on(page)
+    page.reload()
+    expect(page.locator("#error")).to_be_empty()
+
+
+def test_a_changed_role_reaches_an_open_page(page, site, marked):
+    sign_in(page, ALL)
+    check(page, marked)
+    expect(page.get_by_label("Results")).to_contain_text("p-value")
+    access = site.server.service.access
+    tokens = access.tokens
+    try:
+        access.admit([replace(token, roles=frozenset([Role.CHECKER])) for token in tokens])
+        page.clock.fast_forward(16_000)
+        sees(page.locator("#session"), "Role: checker")
+        expect(page.get_by_label("Results")).to_be_empty()
+    finally:
+        access.admit(tokens)
+    expect(page.get_by_label("Paste a text")).to_have_value(marked)
 
 
 def test_each_role_is_told_what_it_sees(page, marked, human):
@@ -205,6 +238,7 @@ def test_each_role_is_told_what_it_sees(page, marked, human):
         assert ("p-value" in results.inner_text()) == (token == ALL)
         if token != ALL:
             page.get_by_role("button", name="Sign out").click()
+    expect(results).to_contain_text("is an estimate")
     page.get_by_role("link", name="Passage 1").click()
     expect(page.locator("mark")).to_be_focused()
     expect(page.locator("mark")).to_contain_text(marked[30:-30])

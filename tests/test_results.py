@@ -25,7 +25,7 @@ def table(marked, human, tmp_path):
 def test_a_summary_and_a_status_for_a_find(run, key_file, table, human):
     status, _, err = run("detect", table, "--key", key_file)
     assert status == 1
-    assert "2 of 3 documents flagged. Chance alone would flag up to 0.003" in err
+    assert "2 of 3 documents flagged. At most 1 in 1,000 unmarked texts" in err
     assert "only 1 group(s) of near-identical" in err
     assert run("detect", table, "--key", key_file, "--fail-on-find")[0] == 3
     (table / "a.json").write_text(json.dumps({"text": human}))

@@ -63,17 +63,19 @@ def test_a_checker_sees_passages_but_no_score_and_has_its_own_quota(site, key, h
 
 def test_only_texts_that_are_judged_are_spent(site):
     def table(rows):
-        return "pupil,essay\nann\n" + "".join(f"p{n},Some words to check.\n" for n in range(rows))
+        return "pupil,essay\nann,one,two\n" + "".join(
+            f"p{n},Some words to check.\n" for n in range(rows)
+        )
 
-    unchosen = upload(site, "a.csv", table(3))
+    unchosen = upload(site, "a.csv", table(3), field="body")
     assert unchosen.status_code == 422
     assert unchosen.json()["suggested"] == {"field": "essay", "id_field": "pupil"}
     assert site.http.post("/v1/detect", json={"text": "a", "locate": True}).status_code == 401
     never = upload(site, "a.csv", table(6), field="essay")
     assert "6 texts can never fit" in never.text
     assert (never.status_code, "Retry-After" in never.headers) == (429, False)
-    first = upload(site, "a.csv", table(3), field="essay", id_field="pupil").json()["results"][0]
-    assert (first["id"], first["error"]) == ("ann", "field 'essay' is empty")
+    first = upload(site, "a.csv", table(3), field="essay", cells=True).json()["results"][0]
+    assert (first["cells"]["pupil"], first["error"][:10]) == ("ann", "more cells")
     for _ in range(3):
         assert int(upload(site, "a.csv", table(3), field="essay").headers["Retry-After"]) > 3600
     assert upload(site, "a.csv", table(2), field="essay").is_success

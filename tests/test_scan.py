@@ -144,6 +144,28 @@ def test_scan_reads_what_detect_reads_and_copies_no_secret(key, key_file, marked
     assert key.secret.hex().encode() not in b"".join(files_in(output).values())
 
 
+def test_a_row_stays_unless_one_of_its_texts_has_to_go(key, marked, human, tmp_path):
+    (corpus := tmp_path / "corpus").mkdir()
+    plain, checksum = (
+        " ".join(human.replace(",", "").replace('"', "").split()[80:140]),
+        "aB3" * 14 + "A",
+    )
+    innocent = as_lines(
+        [{"text": plain, "sum": checksum}, {"role": "user", "text": marked}, {"n": 1}]
+    )
+    (corpus / "a.jsonl").write_bytes(innocent + as_lines([{"a": plain, "b": marked}]))
+    top, last = f"{plain},,\nName,One,Two\n", f"Bob,{plain},{plain}\n"
+    (corpus / "b.csv").write_text(f"{top}Ann,{plain},{marked}\n{last}")
+    summary = scan_corpus(
+        corpus, Job(output := tmp_path / "out", [key], 1e-3, clean=True), workers=1
+    )
+    assert [summary[name] for name in ("flagged", "not_judged", "problems")] == [2, 2, 0]
+    assert (output / "clean" / "a.jsonl").read_bytes() == innocent
+    assert (output / "clean" / "b.csv").read_text() == top + last
+    flagged = [one for one in lines_in(output / "results") if one["watermarked"]]
+    assert (flagged[1]["field"], flagged[1]["cells"]) == ("Two", {"Name": "Ann"})
+
+
 def test_a_bad_cell_costs_one_row_and_the_copy_keeps_its_layout(key, marked, tmp_path):
     cells = [b"one", b"\xff", b"three", marked.encode(), b"five", b"six", b"seven"]
     table = pyarrow.table(
@@ -170,7 +192,7 @@ def test_ray_gives_the_same_files(corpus, key_file, run, ray_environment):
     local, ray = corpus.parent / "local", corpus.parent / "ray"
     status, out, err = run("scan", corpus, local, "--key", key_file, "--clean")
     assert status == 1
-    assert "8 of 80 documents flagged. Chance alone would flag up to 0.08" in out
+    assert "8 of 80 documents flagged. At most 1 in 1,000 unmarked texts" in out
     assert "2 row(s)" in err
     command = ["scan", corpus, ray, "--key", key_file, "--clean", "--ray"]
     done = subprocess.run(

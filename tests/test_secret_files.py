@@ -2,14 +2,18 @@ import gzip
 import io
 import json
 import secrets
+import uuid
 from pathlib import Path
 
 import pytest
 
 from dlmark.cli.prompts import PromptRow, read_prompts
-from dlmark.documents import Document, Problem, read_documents, read_stream
+from dlmark.documents import Document, read_documents, read_stream
+from dlmark.documents.base import Skipped
+from dlmark.documents.secret_files import blanked
 from dlmark.errors import InputError
 from dlmark.receipts import Signer
+from dlmark.service.tokens import make_tokens_if_missing
 
 TOKEN = "q3Zr8-Lw0_vXyT5bNc7JhK2mPd9sFg4AeU6iO1aBcDE"
 
@@ -24,6 +28,8 @@ def secret_files(key, key_file, tmp_path):
         (json.dumps(json.loads(saved)), key.secret.hex()),
         (saved[saved.index("{") : saved.index('"check"')], key.secret.hex()),
         (pem, pem.splitlines()[1]),
+        (f"dlmark_{TOKEN}\n", TOKEN),
+        (f"{TOKEN} name=ann\n", TOKEN),
         (f"{TOKEN}\n", TOKEN),
         (f"# staff\r\n{chosen}\r\n\r\n{TOKEN} name=ann role=writer tag=7\r\n", chosen),
     ]
@@ -36,8 +42,8 @@ def test_a_secret_file_is_skipped_under_any_name(secret_files, name, encoding):
         data = content.encode(encoding)
         data = gzip.compress(data) if name.endswith(".gz") else data
         [item] = read_stream(io.BytesIO(data), name, field="secret")
-        assert isinstance(item, Problem)
-        assert item.reason.startswith("skipped, because it looks like")
+        assert isinstance(item, Skipped)
+        assert item.reason.endswith("which is secret")
 
 
 def test_no_output_of_a_folder_holds_a_secret(secret_files, run, key_file, marked, tmp_path):
@@ -45,11 +51,11 @@ def test_no_output_of_a_folder_holds_a_secret(secret_files, run, key_file, marke
     half = marked.index(" ", 400)
     for number, (content, _) in enumerate(secret_files):
         (folder / f"{number}.txt").write_text(content)
-    for number, (content, _) in enumerate(secret_files[:5]):
+    for number, (content, _) in enumerate(secret_files[:6]):
         (folder / f"pasted{number}.txt").write_text(f"{marked[:half]}\n{content}\n{marked[half:]}")
     _, out, err = run("detect", folder, "--key", key_file, "--html", report := tmp_path / "a.html")
     assert err.count("which is secret") == len(secret_files)
-    assert out.count(": watermark found") == 5
+    assert out.count(": watermark found") == 6
     for _, secret in secret_files:
         assert secret[-16:] not in out + err + report.read_text()
 
@@ -59,6 +65,8 @@ def test_no_output_of_a_folder_holds_a_secret(secret_files, run, key_file, marke
     [
         ("a.txt", "https://example.org/a/long/address\n"),
         ("a.txt", "Congratulations!\n"),
+        ("ids.txt", "".join(f"{uuid.UUID(int=7**n)}\n" for n in range(40, 45))),
+        ("sums.txt", f"{TOKEN}\n{TOKEN.swapcase()[:-1]}A\n"),
         ("mimetype", "application/epub+zip"),
         ("class.txt", "ann.miller@example.org\nbob.taylor@example.org\n"),
         ("a.md", "# Title\n\n--------------------\n"),
@@ -91,9 +99,16 @@ def test_a_prompt_has_its_rows_tag(tmp_path):
 @pytest.mark.parametrize(
     "line", ["correct-horse-battery", "qwhdkslxpqmxnvbe", "Congratulations! name=ann", "0f" * 8]
 )
-def test_a_chosen_token_is_still_secret(line):
-    [item] = read_stream(io.BytesIO(line.encode()), "a.txt", field="text")
-    assert "bearer tokens" in item.reason
+def test_a_chosen_token_is_secret_in_a_file_that_shows_what_it_is(line):
+    for name, more in (("a.key.tokens", ""), ("a.txt", f"\n{'ab' * 9} role=scores")):
+        [item] = read_stream(io.BytesIO((line + more).encode()), name)
+        assert "bearer tokens" in item.reason
+
+
+def test_a_token_that_the_service_makes_is_known_anywhere(tmp_path):
+    make_tokens_if_missing(path := tmp_path / "tokens")
+    token = path.read_text().strip()
+    assert token[-43:] not in blanked(f'curl -H "Authorization: Bearer {token}"')
 
 
 @pytest.mark.parametrize("cell", ["", '" "'])

@@ -133,11 +133,16 @@ def exploding_docx():
     [
         ("a.pdf", lambda: b"not a PDF", 422, "cannot be read as pdf"),
         ("a.txt", lambda: b"", 422, "the file is empty"),
-        ("a.jsonl", lambda: b'{"\\ud800": 1}', 422, "no field 'text' among: \\ud800"),
-        ("a.txt", lambda: b"# ours\n" + b"Ab3" * 9, 422, "bearer tokens, which is secret"),
+        ("a.jsonl", lambda: b'{"\\ud800": 1}', 422, "it holds no prose"),
+        (
+            "a.txt",
+            lambda: b"# ours\n" + b"Ab3" * 9 + b" name=ann",
+            422,
+            "bearer tokens, which is secret",
+        ),
         ("a.docx", exploding_docx, 422, "unpacks to more than"),
         ("a.txt.gz", lambda: gzip.compress(bytes(70 * 2**20)), 422, "larger than the limit"),
-        ("a.jsonl", lambda: b'{"text": "a"}\n' * 1001, 413, "more than 1,000 rows"),
+        ("a.jsonl", lambda: b'{"text": "a"}\n' * 1001, 413, "more than 1,000 texts"),
     ],
 )
 def test_a_bad_upload_gets_a_clear_refusal(anyone, name, make, status, cause):
@@ -258,6 +263,7 @@ def test_a_receipt_names_its_row_and_what_was_not_read(anyone, run, marked, tmp_
     status, out, _ = run("verify", receipts, path, "--public-key", public)
     assert (status, out.count("Valid receipt")) == (0, 3)
     assert "part a.csv, row 3, id bob, field essay: contains marked text" in out
+    assert "part b.html: not fully checked" in out
     assert "Not read: the body (hardly any text" in out
     assert "1 picture." in out
     answer["results"][2]["receipt"].pop("unread")

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import random
+import shutil
 import textwrap
 import zipfile
 from email.message import EmailMessage
@@ -203,6 +204,60 @@ def test_mail_and_pages_are_told_by_their_content(name):
     ]
     for data in files:
         assert any(one.text.split()[-50:] == TEXT.split()[-50:] for one in read(data, name))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        RUSSIAN.encode().replace(b" ", b" \xff", 1),
+        RUSSIAN.encode("cp866"),
+        json.dumps(RUSSIAN).encode(),
+        " ".join(HUMAN).encode(),
+    ],
+    ids=["a stray byte", "a DOS code page", "escapes", "spelled out"],
+)
+def test_a_text_with_a_gap_is_not_fully_checked(content, run, key_file, tmp_path):
+    (corpus := tmp_path / "corpus").mkdir()
+    (corpus / "a.txt").write_bytes(content)
+    status, out, _ = run("detect", corpus, "--key", key_file)
+    assert (status, "a.txt: not fully checked" in out) == (1, True)
+    [result] = lines_in(scanned_here(corpus, Key.load(key_file)) / "results")
+    assert result["verdict"] == "not fully checked"
+
+
+def test_a_stray_byte_costs_only_its_own_character_and_row():
+    first, second = read(f"text\n{RUSSIAN}\n".replace(",", "").encode() + b"a\xffb", "a.csv")
+    assert (first.text, first.gaps) == (RUSSIAN.replace(",", ""), ())
+    assert "not utf-8" in second.gaps[0]
+
+
+def test_a_shadow_root_is_read():
+    page = f'<p>One</p><div><template shadowrootmode="open"><p>{HUMAN}</p></template></div>'
+    assert read(page.encode(), "a.html")[0].text.split() == ["One", *HUMAN.split()]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_columns_that_are_drawn_row_by_row_are_read_in_order(count):
+    def draw(canvas):
+        canvas.setFontSize(10)
+        canvas.drawString(40, 760, heading)
+        for row in range(height):
+            for column, line in enumerate(lines[row::height]):
+                canvas.drawString(40 + 520 // count * column, 700 - 14 * row, line)
+
+    heading, lines = HUMAN[:100], textwrap.wrap(TEXT, 90 // count)
+    height = -(-len(lines) // count)
+    expected = " ".join([heading, *lines]).split()
+    assert read(as_pages([draw]), "a.pdf")[0].text.split()[-len(expected) :] == expected
+
+
+def test_what_is_skipped_on_purpose_is_no_failure(run, key_file, tmp_path):
+    (corpus := tmp_path / "corpus").mkdir()
+    (corpus / "a.eml").write_bytes(mailed(HUMAN, HUMAN, filename="b.txt"))
+    shutil.copy(key_file, corpus)
+    status, out, err = run("detect", corpus, "--key", key_file)
+    assert (status, "not read" in out + err, "1 was skipped on purpose" in err) == (0, False, True)
+    assert run("detect", key_file, "--key", key_file)[0] == 1  # nothing at all was judged
 
 
 def test_a_memo_stays_a_text():

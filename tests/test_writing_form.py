@@ -21,6 +21,7 @@ def test_a_second_click_replaces_the_first_run_without_an_error(page, api, monke
         page.get_by_role("button", name="Generate").click()
         steps.release()
         expect(page.locator("#draft")).to_contain_text("\u2591")
+        assert page.inner_text("#draft").count("\u2591") < 5
         page.get_by_role("button", name="Generate").click()
         wait_until(lambda: api.metric("lost_outputs_total", cause="abandoned") == before + 1)
     page.get_by_role("button", name="Check this text").click()
@@ -31,6 +32,30 @@ def test_a_second_click_replaces_the_first_run_without_an_error(page, api, monke
     assert len(written.split()) == 128
     page.get_by_role("button", name="Sign out").click()
     assert not any(work in everything_on(page) for work in ("Once", written[:40], "acme"))
+
+
+def test_a_short_text_is_called_cut_off_and_undetectable_and_can_be_copied(page, api, monkeypatch):
+    monkeypatch.setattr(api.writer, "_usual_length", 2)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Generate").click()
+    sees(page.locator("#writing-status"), "cut off")
+    sees(page.locator("#writing-status"), "too little of the mark")
+    page.get_by_role("button", name="Copy").click()
+    sees(page.locator("#copied"), "Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == page.text_content("#draft")
+
+
+def test_stop_ends_the_run_and_leaves_no_blanks(page, api):
+    before = api.metric("lost_outputs_total", cause="abandoned")
+    with api.held() as steps:
+        page.get_by_role("button", name="Generate").click()
+        steps.release()
+        expect(page.locator("#draft")).to_contain_text("\u2591")
+        page.get_by_role("button", name="Stop").click()
+        wait_until(lambda: api.metric("lost_outputs_total", cause="abandoned") == before + 1)
+    sees(page.locator("#writing-status"), "Stopped")
+    expect(page.locator("#draft")).not_to_contain_text("\u2591")
+    expect(page.get_by_role("button", name="Stop")).to_be_hidden()
 
 
 def test_a_refusal_is_explained_and_the_next_run_clears_it(page):

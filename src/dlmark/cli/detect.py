@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dlmark.cli import options as shared
 from dlmark.cli import reading
@@ -15,6 +16,8 @@ from dlmark.cli.terminal import complain, one_line, printable
 from dlmark.detection.detector import check_fpr
 from dlmark.detection.result import Detection, Span, format_p
 from dlmark.documents import Document, Options, Problem, documents_of
+from dlmark.documents.base import Skipped
+from dlmark.documents.columns import listed
 from dlmark.documents.export import csv_export
 from dlmark.documents.judging import Judged, judge_documents
 from dlmark.documents.summary import Summary, sentences
@@ -61,13 +64,14 @@ def run(options: argparse.Namespace) -> int:
             for output in outputs:
                 output(result)
 
-    counts = summary.counts
-    if counts["documents"] > 1:  # not on standard output, which has a line for each result
-        for sentence in sentences(summary.to_dict()):
+    counts = summary.to_dict()
+    # Not on standard output, which has a line for each result.
+    if counts["documents"] > 1 or "left_out" in counts:
+        for sentence in sentences(counts):
             complain(sentence)
         if counts["problems"]:
             complain(f"{counts['problems']:,} file(s) or row(s) were not read.")
-    return reading.status(options, counts["flagged"], counts["problems"], keys)
+    return reading.status(options, counts, keys)
 
 
 def _documents(options: argparse.Namespace, how: Options) -> Iterator[Document | Problem]:
@@ -78,10 +82,11 @@ def _documents(options: argparse.Namespace, how: Options) -> Iterator[Document |
 
 def _print(result: Judged, options: argparse.Namespace, key_files: dict[str, str]) -> None:
     if isinstance(result, Problem):
-        complain(f"cannot read {result}")
+        complain(f"{'skipped' if isinstance(result, Skipped) else 'cannot read'} {result}")
         return
     document, found = result
     shown = found if options.locate or options.html else replace(found, spans=None)
+    where = document.whereabouts(found)
     if options.json:
         record = {
             "id": document.id,
@@ -90,18 +95,22 @@ def _print(result: Judged, options: argparse.Namespace, key_files: dict[str, str
             "key": key_files.get(found.key_id or ""),
             "source": document.source,
             **({} if document.row is None else {"row": document.row}),
+            **({} if document.field is None else {"field": document.field}),
             **document.caveats,
+            **where,
         }
         print(json.dumps(record))
     else:
-        _describe(document, shown, key_files if len(key_files) > 1 else {})
+        _describe(document, shown, where, key_files if len(key_files) > 1 else {})
 
 
 def _seal(found: Detection | Span) -> str:
     return "confirmed" if found.confirmed else "not confirmed"
 
 
-def _describe(document: Document, found: Detection, key_files: dict[str, str]) -> None:
+def _describe(
+    document: Document, found: Detection, where: dict[str, Any], key_files: dict[str, str]
+) -> None:
     def details(one: Detection | Span) -> str:
         parts = [f"p = {format_p(one.log10_p)}"]
         parts += [f"key {key_files[one.key_id]}"] if one.key_id in key_files else []
@@ -114,12 +123,18 @@ def _describe(document: Document, found: Detection, key_files: dict[str, str]) -
     elif found.mean_score is not None:
         facts += f", mean score {found.mean_score:.3f}"
     remarks = [f"{document.title}: {found.verdict} ({facts})"]
+    if "cells" in where:
+        remarks.append(listed(where["cells"]))
+    if "places" in where:
+        remarks.append(f"found in {', '.join(where['places'])}")
     if found.compromised_since:  # otherwise the caveat says it
         remarks.append(_seal(found))
     if found.partial:
         remarks.append("only a part is marked" + ("" if found.spans else ", which --locate shows"))
     if document.unread:
         remarks.append(f"not read: {', '.join(document.unread)}")
+    if document.skipped:
+        remarks.append(f"skipped: {', '.join(document.skipped)}")
     if document.guessed_encoding:
         remarks.append(f"read as {document.guessed_encoding}, a guess that --encoding overrides")
     if found.keys_not_tried:

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from dlmark.documents import Document, Problem, Row, chats, read_items
+from dlmark.documents import Document, Problem, Row, read_items
 from dlmark.documents.fields import missing_field
+from dlmark.documents.literals import parsed
 from dlmark.errors import InputError
 
 
@@ -40,7 +41,7 @@ def _prompt(row: Row, field: str) -> Any:
     for name in (field, "messages"):
         prompt = row.get(name)
         if isinstance(prompt, str) and name == "messages":  # as a CSV or a sheet holds a chat
-            prompt = chats.parsed(prompt)
+            prompt = parsed(prompt)
         if prompt.strip() if isinstance(prompt, str) else prompt not in (None, []):
             return prompt
     if row.has(field) or row.has("messages"):

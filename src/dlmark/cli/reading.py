@@ -1,6 +1,7 @@
 """What `detect` and `scan` share: how files are read, and the exit status."""
 
 import argparse
+from typing import Any
 
 from dlmark.documents import FORMATS, Options
 from dlmark.key import Key
@@ -19,9 +20,8 @@ def add_file_arguments(parser: argparse.ArgumentParser, title: str) -> None:
     add = parser.add_argument_group(title).add_argument
     add(
         "--field",
-        default=Options.field,
-        help="the column to read, such as body or meta.body; of a chat, the assistant's turns are "
-        "read (default: %(default)s, or else messages)",
+        help="the one column to read, such as body or meta.body (default: text if that holds "
+        "prose, or else all prose but a user's, the system's and tools' input)",
     )
     add("--id-field", metavar="FIELD", help="the column that names a row (default: id, if any)")
     add(
@@ -37,7 +37,8 @@ def options_of(arguments: argparse.Namespace) -> Options:
     return Options(arguments.field, arguments.id_field, arguments.format, arguments.encoding)
 
 
-def status(arguments: argparse.Namespace, flagged: int, problems: int, keys: list[Key]) -> int:
-    if flagged and arguments.fail_on_find:
+def status(arguments: argparse.Namespace, summary: dict[str, Any], keys: list[Key]) -> int:
+    if summary["flagged"] and arguments.fail_on_find:
         return FOUND
-    return int(problems > 0 or any(key.fault for key in keys))
+    has_failed = summary["problems"] or summary.get("not_fully_checked") or not summary["documents"]
+    return 1 if has_failed or any(key.fault for key in keys) else 0

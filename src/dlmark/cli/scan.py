@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
         print(*sentences(summary), *summary.get("caveats", ()), sep="\n")
     if skipped := summary["skipped_files"]:
         complain(
-            f"skipped {len(skipped):,} file(s) that are secret or in other formats, such as "
+            f"skipped {len(skipped):,} file(s) that are secret or hold no text, such as "
             f"{skipped[0]}"
         )
     if summary["problems"]:
@@ -69,5 +69,6 @@ def run(options: argparse.Namespace) -> int:
             f"{summary['problems']:,} row(s) or file(s) could not be read; see problems/ and "
             f"summary.json in {options.output}"
         )
-    is_all_skipped = bool(skipped) and not summary["documents"]
-    return reading.status(options, summary["flagged"], summary["problems"] + is_all_skipped, keys)
+    if not_copied := summary.get("not_copied"):
+        complain(f"{not_copied:,} unflagged row(s) or file(s) were not copied; problems/ says why")
+    return reading.status(options, summary, keys)

@@ -60,6 +60,8 @@ def _describe(receipt: dict[str, Any], content: Path) -> None:
         print("This receipt is of an early kind: in a CSV, its row counts the lines of the file.")
     if unread := receipt.get("unread"):
         print(one_line(f"Not read: {', '.join(unread)}."))
+    if skipped := [*receipt.get("skipped", ()), *receipt.get("left_out", ())]:
+        print(one_line(f"Left out on purpose: {', '.join(skipped)}."))
     if encoding := receipt.get("guessed_encoding"):
         print(one_line(f"The file was read as {encoding}, which was a guess."))
     if technique := receipt.get("technique"):

@@ -57,12 +57,17 @@ class Detection:
     seal_log10_p: float | None = None
     compromised_since: str | None = None  # the date from which others may hold the key that matched
     keys_not_tried: tuple[str, ...] = ()  # their tokenizers were not to be had
+    fully_read: bool = True  # False if the file that the text came from has a gap
+
+    @property
+    def fully_checked(self) -> bool:
+        return self.fully_read and not self.keys_not_tried
 
     @property
     def verdict(self) -> str:
         if self.watermarked:
             return "watermark found" + ", under a compromised key" * bool(self.compromised_since)
-        if self.keys_not_tried:
+        if not self.fully_checked:
             return "not fully checked"
         return "too short to judge" if self.too_short else "no watermark found"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from dlmark.documents.base import Document, Item, Options, Problem, Row
-from dlmark.documents.fields import to_document
+from dlmark.documents.fields import to_documents
 from dlmark.documents.files import FileReader
 from dlmark.documents.folders import files_under
 from dlmark.documents.formats import FORMATS
@@ -22,12 +22,12 @@ __all__ = [
     "read_documents",
     "read_items",
     "read_stream",
-    "to_document",
+    "to_documents",
 ]
 
 
 def read_documents(
-    path: str | Path, *, field: str = "text", format: str | None = None
+    path: str | Path, *, field: str | None = None, format: str | None = None
 ) -> Iterator[Document | Problem]:
     return documents_of(path, Options(field, format=format))
 
@@ -37,7 +37,7 @@ def documents_of(
 ) -> Iterator[Document | Problem]:
     """The documents of a file, of every file under a folder, or of standard input for "-"."""
     items = _items(path, options, {file.resolve() for file in leave_out})
-    return (to_document(item, options.field, options.id_field) for item in items)
+    return (one for item in items for one in to_documents(item, options.field, options.id_field))
 
 
 def read_items(path: str | Path, *, field: str, format: str | None = None) -> Iterator[Item]:
@@ -46,7 +46,7 @@ def read_items(path: str | Path, *, field: str, format: str | None = None) -> It
 
 
 def read_stream(
-    stream: IO[bytes], name: str, *, field: str, format: str | None = None
+    stream: IO[bytes], name: str, *, field: str | None = None, format: str | None = None
 ) -> Iterator[Item]:
     return FileReader().read(stream, name, Options(field, format=format))
 

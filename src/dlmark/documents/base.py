@@ -6,17 +6,21 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from dataclasses import field as default
+from itertools import islice, pairwise
 from typing import IO, Any
 
+from dlmark.detection.result import Detection
 from dlmark.documents import secret_files
 from dlmark.errors import InputError, TooLargeError
 
 MOST_BYTES = 64 * 2**20  # of a file that is read whole, or of one row
 MOST_MEGABYTES = MOST_BYTES // 2**20
-PROSE_CHARACTERS = 200  # a cell of this length may be a text to judge, wherever it stands
+TEXT = "text"  # the usual field
 SAMPLE_ROWS = 50  # that tell what the columns of a table hold
 
 _ADVICE_WITH_A_FLAG = re.compile(r"; [^;]* --[a-z][^;]*$")
+_MOST_PLACES = 20
+_LEAST_CONFIDENCE = 0.1  # chardet gives Russian 0.4 or more if it is right, and 0.01 in DOS's page
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -24,7 +28,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class Options:
     """How to read. What is None is told from the file."""
 
-    field: str = "text"
+    field: str | None = None
     id_field: str | None = None
     format: str | None = None
     encoding: str | None = None
@@ -40,7 +44,10 @@ class Options:
 
 
 class Gap(str):
-    """An entry of `unread` that may be the text itself, as a logo is not. It names the remedy."""
+    """An entry of `unread` that may be text, as a logo is not. It names the remedy.
+
+    A document with one is never called clean.
+    """
 
 
 @dataclass(frozen=True)
@@ -63,10 +70,15 @@ class Document:
     guessed_encoding: str | None = None
     row: int | None = None
     field: str | None = None
+    skipped: tuple[str, ...] = ()  # on purpose, which `unread` is not
+    left_out: tuple[str, ...] = ()  # the row's fields of prose that no document has
+    places: tuple[tuple[int, str], ...] = ()  # where each piece begins, and its path in the record
+    cells: dict[str, str] = default(default_factory=dict, repr=False)  # the row's other short ones
 
     @property
     def title(self) -> str:
-        return self.source if self.id == self.source else f"{self.source} (id {self.id})"
+        title = self.source if self.id == self.source else f"{self.source} (id {self.id})"
+        return title if self.field in (None, TEXT) else f"{title}, in {self.field}"
 
     @property
     def gaps(self) -> tuple[str, ...]:
@@ -75,8 +87,33 @@ class Document:
     @property
     def caveats(self) -> dict[str, Any]:
         """What a result must say beside its verdict."""
-        caveats = {"unread": list(map(str, self.unread)), "guessed_encoding": self.guessed_encoding}
+        caveats = {
+            "unread": list(map(str, self.unread)),
+            "guessed_encoding": self.guessed_encoding,
+            "skipped": list(self.skipped),
+            "left_out": list(self.left_out),
+        }
         return {name: value for name, value in caveats.items() if value}
+
+    def whereabouts(self, found: Detection) -> dict[str, Any]:
+        """Of a finding in a row: the paths of what is marked, and the cells that tell whose."""
+        spans = [(span.start, span.end) for span in found.spans or ()] or [(0, len(self.text))]
+        paths = (
+            path
+            for (start, path), (end, _) in pairwise([*self.places, (len(self.text), "")])
+            if path != self.field and any(_is_mostly_shared((start, end), span) for span in spans)
+        )
+        facts = {
+            "places": [safe(path) for path in islice(paths, _MOST_PLACES)],
+            "cells": {safe(name): safe(cell) for name, cell in self.cells.items()},
+        }
+        return {name: value for name, value in facts.items() if value} if found.watermarked else {}
+
+
+def _is_mostly_shared(one: tuple[int, int], other: tuple[int, int]) -> bool:
+    """The edge of a passage may reach a little into the next piece."""
+    shared = min(one[1], other[1]) - max(one[0], other[0])
+    return 2 * shared >= min(one[1] - one[0], other[1] - other[0])
 
 
 @dataclass(frozen=True)
@@ -89,8 +126,9 @@ class Row:
     columns: tuple[str, ...] = ()  # all of the table's, if `fields` has only some
     guessed_encoding: str | None = None
     raw: bytes | None = default(default=None, repr=False)  # as written, in UTF-8
-    heading: bytes = default(default=b"", repr=False)  # what stands above the first row
+    heading: bytes = default(default=b"", repr=False)  # the lines before it that are no rows
     unread: tuple[str, ...] = ()
+    is_above_header: bool = False
 
     def get(self, name: str) -> Any:
         """The field of that name, or None."""
@@ -147,11 +185,19 @@ class Problem:
 
 
 class Skipped(Problem):
-    """A file that is no document: binary data, another format, or a secret."""
+    """Passed over on purpose, which is no failure: a secret, or a row with nothing to judge."""
 
 
-class NoDocumentError(InputError):
+class Binary(Problem):
+    """A file that holds no text, such as a picture."""
+
+
+class SecretError(InputError):
     """Why a file is `Skipped`."""
+
+
+class BinaryError(InputError):
+    """Why a file is `Binary`."""
 
 
 Item = Document | Row | Problem
@@ -206,9 +252,29 @@ def plain_text(data: bytes, encoding: str | None) -> Extract:
 
     # Among DOS and Mac code pages, a short text in cp1252 is often taken for one of those.
     eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
-    guess = chardet.detect(data, encoding_era=eras, max_bytes=max(len(data), 1))["encoding"]
-    if guess is None:
-        raise NoDocumentError("this is binary data, not text or another format that dlmark reads")
-    name = codecs.lookup(guess).name
-    is_sure = name.startswith(("utf", "ascii"))
-    return Extract(data.decode(name, errors="replace"), (), None if is_sure else name)
+    guess = chardet.detect(data, encoding_era=eras, max_bytes=max(len(data), 1))
+    if guess["encoding"] is None:
+        raise BinaryError("this is binary data, not text or another format that dlmark reads")
+    name = codecs.lookup(guess["encoding"]).name
+    if not name.startswith(("utf", "ascii")) and _is_damaged_utf8(data):
+        name = "utf-8-sig"
+    guessed = None if name.startswith(("utf", "ascii")) else name
+    try:
+        text = data.decode(name)
+    except UnicodeError:
+        gap = Gap(f"bytes that are not {name.removesuffix('-sig')} (save it again as UTF-8)")
+        return Extract(data.decode(name, errors="replace"), (gap,), guessed)
+    # Under a wrong guess, a text that is mostly ASCII still keeps most of its words.
+    if guessed and guess["confidence"] < _LEAST_CONFIDENCE and 5 * _beyond_ascii(text) > len(text):
+        return Extract(text, (Gap("text in an unknown encoding (save it again as UTF-8)"),), name)
+    return Extract(text, (), guessed)
+
+
+def _beyond_ascii(text: str) -> int:
+    return len(text) - len(text.encode("ascii", "ignore"))
+
+
+def _is_damaged_utf8(data: bytes) -> bool:
+    """One stray byte makes chardet rule out UTF-8, which other encodings seldom spell by chance."""
+    text = data.decode(errors="replace")
+    return 0 < 3 * text.count("\ufffd") <= _beyond_ascii(text)

@@ -15,20 +15,20 @@ from dlmark.documents.base import (
     MOST_BYTES,
     MOST_MEGABYTES,
     SAMPLE_ROWS,
+    TEXT,
     Options,
     Problem,
     Row,
     read_whole,
 )
 from dlmark.documents.confined import confined
-from dlmark.documents.fields import columns_named, missing_field, text_fields
+from dlmark.documents.fields import columns_named, is_required, missing_field, text_fields
 from dlmark.errors import TooLargeError, first_line
 
 MOST_GROWTH = 200  # times its own size that a file may unpack to, beyond MOST_BYTES
 _TRIED_FIRST_BYTES = 16 * 2**20
 _MOST_BATCH_ROWS = 512
-_WORDS_OR_WHOLE = re.compile("(?:dictionary<values=)?(?:(?:large_)?string|u?int)")
-_OF_TURNS = re.compile(r"struct<(?:.*, )?(?:role|from|sender|speaker): ")
+_WORDS_OR_WHOLE = re.compile("string|^(?:dictionary<values=)?u?int")
 _GROWS_TOO_MUCH = (
     f"it unpacks to more than the limit of {MOST_MEGABYTES} MB and {MOST_GROWTH} times its size"
 )
@@ -50,12 +50,17 @@ class Table:
         self.is_arrow_file = self.parquet is None and self._stream.read(6) == b"ARROW1"
         self.schema = self.parquet.schema_arrow if self.parquet else self._arrow().schema
         self._names = tuple(self.schema.names)
-        texts = text_fields(options.field)
-        if options.field == Options.field and not columns_named(texts, self._names):
-            texts = tuple(one.name for one in self.schema if _OF_TURNS.search(str(one.type)))
-        self.columns = columns_named([*texts, options.id_field or "id", "tag"], self._names)
-        has_text = columns_named(texts, self._names)
-        self.missing = None if has_text else missing_field(name, options.field, self._names)
+        self._texts = columns_named(text_fields(options.field), self._names)
+        named = [*self._texts, *columns_named([options.id_field or "id", "tag"], self._names)]
+        self.columns = [
+            one.name
+            for one in self.schema
+            if one.name in named or _WORDS_OR_WHOLE.search(str(one.type))
+        ]
+        is_missing = not (self._texts if is_required(options.field) else self.columns)
+        self.missing = (
+            missing_field(name, options.field or TEXT, self._names) if is_missing else None
+        )
 
     def check_growth(self, columns: list[str] | None) -> None:
         """A small file is unpacked once on trial, to be refused before any row is judged."""
@@ -86,7 +91,7 @@ class Table:
         for index in range(len(batch)):
             source = f"{self._name}:{first + index}"
             try:
-                fields = {name: cells[index].as_py() for name, cells in columns.items()}
+                fields = {name: self._value(name, cells[index]) for name, cells in columns.items()}
             except UnicodeError:
                 yield Problem(source, "a cell is not valid UTF-8")
             except (ValueError, OverflowError, pyarrow.ArrowException) as error:
@@ -94,15 +99,19 @@ class Table:
             else:
                 yield Row(source, fields, first + index, self._names)
 
-    def all_rows(self, every_column: bool) -> Iterator[Row | Problem]:
-        """With `every_column`, those of words and whole numbers are read as well."""
-        if every_column:
-            plain = (one.name for one in self.schema if _WORDS_OR_WHOLE.match(str(one.type)))
-            self.columns = list(dict.fromkeys([*self.columns, *plain]))
+    def _value(self, name: str, cell: Any) -> Any:
+        try:
+            return cell.as_py()
+        except (ValueError, OverflowError, pyarrow.ArrowException):
+            if self._texts and name not in self._texts:  # what is not judged may hold anything
+                return None
+            raise
+
+    def all_rows(self) -> Iterator[Row | Problem]:
         if not self.missing:
             yield from self._rows_up_to(math.inf)
             return
-        rows = self._rows_up_to(SAMPLE_ROWS) if every_column and self.columns else ()
+        rows = self._rows_up_to(SAMPLE_ROWS) if self.columns else ()
         yield replace(self.missing, sample=tuple(r.fields for r in rows if isinstance(r, Row)))
 
     def _rows_up_to(self, stop: float) -> Iterator[Row | Problem]:

@@ -29,7 +29,7 @@ class Survey:
         self._sample: list[Record] = []
 
     def add(self, item: Item) -> None:
-        if isinstance(item, Row):
+        if isinstance(item, Row) and not item.is_above_header:
             rows = [_flat(item.fields)]
             self._note(item.columns or rows[0], rows)
         elif isinstance(item, Problem):
@@ -57,8 +57,16 @@ class Survey:
 
 def cells_of(item: Item) -> dict[str, str]:
     """The cells of a row that could name it."""
-    cells = islice(_own_fields(item).items(), _MOST_COLUMNS)
-    return {safe(column): safe(name) for column, value in cells if (name := _as_name(value))}
+    return {safe(column): safe(cell) for column, cell in short_cells(_own_fields(item))}
+
+
+def short_cells(fields: Record) -> Iterator[tuple[str, str]]:
+    cells = islice(_flat(fields).items(), _MOST_COLUMNS)
+    return ((column, cell) for column, value in cells if (cell := _as_name(value)))
+
+
+def listed(cells: Mapping[str, str]) -> str:
+    return ", ".join(f"{column}: {cell}" for column, cell in cells.items())
 
 
 def own_name(item: Item) -> str | None:
@@ -104,8 +112,8 @@ def name_column(rows: Sequence[Record]) -> str | None:
 
 
 def is_name_heading(cell: str) -> bool:
-    """Not such as "Student 1" or an address, which are names."""
-    is_plain = len(cell.split()) <= 4 and not re.search(r"[\d@]", cell)
+    """Not such as "Student 1", "Pupil B" or an address, which are names."""
+    is_plain = len(cell.split()) <= 4 and not re.search(r"[\d@]|\s[A-Z]$", cell)
     return is_plain and any(words.search(cell) for words in _NAME_HEADINGS)
 
 

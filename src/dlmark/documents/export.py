@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dlmark.documents.base import Problem
+from dlmark.documents.base import Problem, Skipped
+from dlmark.documents.columns import listed
 from dlmark.documents.judging import Judged
 from dlmark.errors import InputError
 
@@ -22,6 +23,11 @@ COLUMNS = (
     "caveat",
     "compromised_since",
     "keys_not_tried",
+    "field",
+    "places",
+    "cells",
+    "skipped",
+    "left_out",
 )
 # A formula, also after spaces; or an id that would lose its zeros or digits, or become a date.
 _NOT_KEPT_AS_TEXT = re.compile(
@@ -52,8 +58,10 @@ def csv_export(path: Path) -> Iterator[Callable[[Judged], None]]:
 
 def _cells(result: Judged) -> dict[str, Any]:
     if isinstance(result, Problem):
-        return {"source": result.source, "verdict": "could not be read", "problem": result.reason}
+        verdict = "skipped" if isinstance(result, Skipped) else "could not be read"
+        return {"source": result.source, "verdict": verdict, "problem": result.reason}
     document, found = result
+    where = document.whereabouts(found)
     return {
         "id": str(document.id),
         "source": document.source,
@@ -67,6 +75,11 @@ def _cells(result: Judged) -> dict[str, Any]:
         "passages": len(found.spans or ()),
         "unread": ", ".join(document.unread),
         "guessed_encoding": document.guessed_encoding,
+        "field": document.field,
+        "places": ", ".join(where.get("places", ())),
+        "cells": listed(where.get("cells", {})),
+        "skipped": ", ".join(document.skipped),
+        "left_out": ", ".join(document.left_out),
     }
 
 

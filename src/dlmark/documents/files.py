@@ -9,13 +9,15 @@ from zipfile import ZipFile
 
 from dlmark.documents import formats, json_rows, secret_files, tables
 from dlmark.documents.base import (
+    Binary,
+    BinaryError,
     Document,
     Extract,
     Gap,
     Item,
-    NoDocumentError,
     Options,
     Problem,
+    SecretError,
     Skipped,
     plain_text,
     read_whole,
@@ -49,7 +51,7 @@ def opened(stream: IO[bytes], name: str, options: Options) -> Opened:
 
         head, stream = _peek(pyarrow.input_stream(stream, compression=compression))
     if kind := secret_files.kind_of_file(head, name):
-        raise NoDocumentError(secret_files.refusal(kind))
+        raise SecretError(secret_files.refusal(kind))
     return Opened(stream, head, options.format or formats.format_in(head, name), compression)
 
 
@@ -78,8 +80,7 @@ class _Rejoined(io.RawIOBase):
 class FileReader:
     """Reads one file. The limits on archives hold for all those inside it together."""
 
-    def __init__(self, every_column: bool = False) -> None:
-        self._every_column = every_column  # also of the tables that are stored by columns
+    def __init__(self) -> None:
         self._members = self._unpacked = 0
 
     def read(
@@ -100,8 +101,10 @@ class FileReader:
                 raise InputError(
                     f"the file has no {'rows' if format in formats.TABLES else 'text'}"
                 )
-        except NoDocumentError as error:
+        except SecretError as error:
             yield Skipped(name, str(error))
+        except BinaryError as error:
+            yield Binary(name, str(error))
         except InputError as error:
             yield Problem(name, str(error))
         except MemoryError:
@@ -117,12 +120,14 @@ class FileReader:
                 is_lines = json_rows.is_lines(file.head, format, options)
                 read = json_rows.line_rows if is_lines else json_rows.records
                 yield from read(file.stream, name, json_rows.encoding_of(file.head, options))
+            case "stream":
+                yield json_rows.stream_row(read_whole(file.stream), name, options)
             case "csv" | "tsv" | "unquoted-tsv":
                 yield from tables.delimited_rows(read_whole(file.stream), name, format, options)
             case "parquet" | "arrow":
                 from dlmark.documents.columnar import Table
 
-                yield from Table(file.stream, name, format, options).all_rows(self._every_column)
+                yield from Table(file.stream, name, format, options).all_rows()
             case "wet":
                 from dlmark.documents.web_archives import page_rows
 
@@ -149,7 +154,7 @@ class FileReader:
                 found = _prose(read_whole(file.stream), format, options.encoding)
                 yield _document(name, self._with_inner(found, depth))
             case _:
-                raise NoDocumentError(
+                raise InputError(
                     f"dlmark does not read {format} files; save it as text, DOCX, PDF or CSV"
                 )
 
@@ -194,7 +199,7 @@ class FileReader:
         apart = tuple(
             safe(f"the attachment {file}, which has its own result") for file, _ in attached
         )
-        yield _document(name, replace(body, unread=body.unread + apart))
+        yield _document(name, body, apart)
         for file, content in attached:
             inner = replace(options, format=None)
             yield from self.read(io.BytesIO(content), f"{name}/{file}", inner, depth + 1)
@@ -243,9 +248,11 @@ def _prose(data: bytes, format: str, encoding: str | None) -> Extract:
     return office.ooxml_text(data)
 
 
-def _document(name: str, found: Extract) -> Document:
+def _document(name: str, found: Extract, skipped: tuple[str, ...] = ()) -> Document:
     head = found.text[: secret_files.HEAD_BYTES].encode(errors="replace")
     if kind := secret_files.kind_of_file(head, name):  # saved from a word processor, or mailed
-        raise NoDocumentError(secret_files.refusal(kind))
+        raise SecretError(secret_files.refusal(kind))
     found = with_gaps(found)
-    return without_secrets(Document(name, name, found.text, found.unread, found.guessed_encoding))
+    return without_secrets(
+        Document(name, name, found.text, found.unread, found.guessed_encoding, skipped=skipped)
+    )

@@ -1,11 +1,25 @@
 """Telling a file's format, from its first bytes or else from its name."""
 
 import codecs
+import json
 import re
 from pathlib import PurePath
 
+from dlmark.documents import streams
+
 PROSE = ("text", "html", "pdf", "docx", "pptx", "odt", "rtf")
-TABLES = ("jsonl", "json", "csv", "tsv", "unquoted-tsv", "xlsx", "parquet", "arrow", "wet")
+TABLES = (
+    "jsonl",
+    "json",
+    "csv",
+    "tsv",
+    "unquoted-tsv",
+    "xlsx",
+    "parquet",
+    "arrow",
+    "wet",
+    "stream",
+)
 CONTAINERS = ("eml", "mbox", "zip")
 FORMATS = (*PROSE, *TABLES, *CONTAINERS)
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
@@ -54,6 +68,7 @@ _UNDER_ANY_SUFFIX = {
     rb"<(?:!doctype html|(?:html|head|body)[\s>])",
 }
 _PIECE_OF_HTML = rb"<(?:div|h[1-6]|meta|p|span|style|table)[\s>]"
+_EXCHANGE = re.compile(r'"(?:choices|completion)"\s*:|"role"\s*:\s*"(?:user|assistant|model)"')
 _NEVER_TEXT = ("doc", "docx", "pdf", "rtf", "xlsx")
 _BOM = rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*"
 # Text can begin like these, so they count only where no suffix says otherwise.
@@ -85,9 +100,23 @@ def format_in(head: bytes, name: str) -> str:
         return found
     if named in _NEVER_TEXT and re.match(_BOM + _PIECE_OF_HTML, head.lower()):
         return "html"
+    start = head[:_HEAD_BYTES].decode(json.detect_encoding(head[:4]), errors="replace")
+    if named in ("text", "json", "jsonl") and streams.begins_stream(start):
+        return "stream"
     if named != "text":
         return named
+    if _is_saved_exchange(start):
+        return "json"
     return "text" if _suffix(name) else _first_match(_BEGINNINGS, head) or "text"
+
+
+def _is_saved_exchange(start: str) -> bool:
+    """Requests and answers are logged under any suffix. Other JSON may be what a model wrote."""
+    try:
+        _, end = json.JSONDecoder().raw_decode(start := start.lstrip())
+    except (ValueError, RecursionError):
+        return False
+    return bool(_EXCHANGE.search(start, 0, end)) and start[end:].lstrip()[:1] in ("", "{")
 
 
 def mail_or_page(head: bytes) -> str | None:

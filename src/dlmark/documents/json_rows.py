@@ -7,8 +7,17 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from dlmark.documents import chats, secret_files
-from dlmark.documents.base import MOST_BYTES, MOST_MEGABYTES, Options, Problem, Row, read_whole
+from dlmark.documents import secret_files, streams
+from dlmark.documents.base import (
+    MOST_BYTES,
+    MOST_MEGABYTES,
+    Options,
+    Problem,
+    Row,
+    Skipped,
+    plain_text,
+    read_whole,
+)
 from dlmark.errors import InputError
 
 _LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
@@ -82,16 +91,25 @@ def records(stream: IO[bytes], name: str, encoding: str) -> Iterator[Row | Probl
             raise InputError(f"not valid JSON: {error.msg} (line {error.lineno})") from None
         yield from line_rows(io.BytesIO(data), name, encoding)
         return
-    for number, record in enumerate(value if isinstance(value, list) else [value], 1):
+    is_many = isinstance(value, list) and not streams.is_stream(value)
+    for number, record in enumerate(value if is_many else [value], 1):
         yield _record(record, name, number)
+
+
+def stream_row(data: bytes, name: str, options: Options) -> Row:
+    """A saved stream. A line that is no event, as the last may be, is judged as it stands."""
+    file = plain_text(data, options.encoding)
+    events, others = streams.events_in(re.split("[\r\n]+", file.text))
+    fields = streams.joined(events) | ({"other lines": "\n".join(others)} if others else {})
+    return Row(name, fields, guessed_encoding=file.guessed_encoding, unread=file.unread)
 
 
 def _record(value: Any, name: str, number: int, raw: bytes | None = None) -> Row | Problem:
     source = f"{name}:{number}"
-    if isinstance(value, list) and chats.is_chat(value):
+    if isinstance(value, list) and any(isinstance(one, list | dict) for one in value):
         value = {"messages": value}
     if not isinstance(value, dict):
         return Problem(source, "not a JSON object")
     if secret_files.is_key_record(value):
-        return Problem(source, secret_files.refusal("a dlmark key"))
+        return Skipped(source, secret_files.refusal("a dlmark key"))
     return Row(source, value, number, raw=raw)

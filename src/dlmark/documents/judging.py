@@ -30,10 +30,13 @@ def _judge(batch: list[Document | Problem], keys: Keys, fpr: float, rule: Rule) 
         if len(batch) == 1:
             return [Problem(batch[0].source, str(error))]
         return [result for item in batch for result in _judge([item], keys, fpr, rule)]
-    return [(_checked(item), next(found)) if isinstance(item, Document) else item for item in batch]
+    return [_checked(item, next(found)) if isinstance(item, Document) else item for item in batch]
 
 
-def _checked(document: Document) -> Document:
+def _checked(document: Document, found: Detection) -> tuple[Document, Detection]:
     """Here, so that a pasted text is checked as a file is. A reader may have named the page."""
-    gaps = () if document.gaps else gaps_in(document.text)
-    return replace(document, unread=(*gaps, *document.unread)) if gaps else document
+    if not document.gaps and (gaps := gaps_in(document.text)):
+        document = replace(document, unread=(*gaps, *document.unread))
+    if document.gaps:
+        found = replace(found, fully_read=False, too_short=False)
+    return document, found

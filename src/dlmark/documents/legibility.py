@@ -17,6 +17,7 @@ _WINDOW, _LEAST_WINDOW = 300, 60
 _USUAL_SPACES = (0.06, 0.4)
 _NO_CHARACTER = re.compile("[\1-\x08\x0e-\x1a\x1c-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
 _GLYPH_NAME = re.compile(r"\(cid:[0-9]+\)|/(?:[a-zA-Z]{1,5}[0-9A-F]{1,4}(?=/[a-zA-Z]{1,5}[0-9]))")
+_ESCAPES = re.compile(r"\\u[0-9a-fA-F]{4}")  # of JSON that was read as plain text
 # UTF-8 that was taken for a Western code page.
 _MISREAD = re.compile(
     "[\xc2-\xef][\x80-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u203a\u20ac\u2122]{1,2}"
@@ -51,7 +52,7 @@ def gaps_in(text: str) -> tuple[Gap, ...]:
 
 def faults(text: str) -> Iterator[tuple[int, str]]:
     """Where each illegible stretch begins, and what is wrong with it."""
-    is_plain = text.isascii() and text.replace("\n", "").isprintable()
+    is_plain = text.isascii() and text.replace("\n", "").isprintable() and "\\u" not in text
     for start in range(0, len(text) if len(text) >= _LEAST_WINDOW else 0, _WINDOW):
         start = max(0, min(start, len(text) - _WINDOW))
         window = text[start : start + _WINDOW]
@@ -65,7 +66,7 @@ def _fault_of(window: str, has_usual_spaces: bool) -> str | None:
     def share(pattern: re.Pattern[str]) -> float:
         return sum(map(len, pattern.findall(window))) / len(window)
 
-    if share(_NO_CHARACTER) > 0.12 or share(_MISREAD) > 0.5:
+    if share(_NO_CHARACTER) > 0.12 or share(_MISREAD) > 0.5 or share(_ESCAPES) > 0.5:
         return GIBBERISH
     if has_usual_spaces:
         return None

@@ -99,9 +99,9 @@ _HTML = Dialect(
     blocks=tags(
         "address article aside blockquote br button caption center dd details dialog div dt "
         "figcaption footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav option p pre "
-        "section summary td text textarea th"
+        "section summary td template text textarea th"
     ),
-    hidden=tags("script style template title rt rp"),
+    hidden=tags("script style title rt rp"),
     unreadable={
         **dict.fromkeys(tags("img image canvas video"), PICTURE),
         **dict.fromkeys(tags("iframe frame object embed"), EMBEDDED),
@@ -156,4 +156,5 @@ def html_text(data: bytes, encoding: str | None) -> Extract:
         found = replace(found, unread=(gap, *found.unread))
     else:
         found = replace(found, bulky=gatherer.may_be_the_body)
-    return replace(found, guessed_encoding=page.guessed_encoding)
+    unread = page.unread + found.unread
+    return replace(found, unread=unread, guessed_encoding=page.guessed_encoding)

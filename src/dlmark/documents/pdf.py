@@ -15,6 +15,7 @@ from dlmark.documents.legibility import (
     faults,
     is_scrambled,
 )
+from dlmark.documents.pdf_columns import Lines, by_columns
 from dlmark.errors import InputError
 
 _MOST_PAGES_NAMED = 20
@@ -70,10 +71,15 @@ def _page_text(page: Any) -> tuple[str, str | None]:
         if font and "/ToUnicode" not in font and str(font.get("/Encoding")).startswith("/Identity"):
             unmapped.append(text)
 
-    text = page.extract_text(visitor_text=note)
+    lines = Lines()
+    text = page.extract_text(visitor_text=note, visitor_operand_before=lines.note)
     glyphs = "".join(unmapped)  # their numbers, unless the font happens to be in Unicode's order
     if len(glyphs) >= FEWEST_CHARACTERS / 2 and glyphs.count(" ") < 0.06 * len(glyphs):
         return text, GIBBERISH
+    if lines.may_join_columns:
+        with contextlib.suppress(Exception):  # pypdf's layout mode fails on more pages
+            laid_out = page.extract_text(extraction_mode="layout", layout_mode_strip_rotated=False)
+            text = by_columns(laid_out, text)
     if (fault := _fault_of(text)) in (None, GIBBERISH):
         return text, fault
     for way in _OTHER_WAYS:

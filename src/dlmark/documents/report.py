@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dlmark import __version__
 from dlmark.detection.result import Span
-from dlmark.documents.base import Problem
+from dlmark.documents.base import Problem, Skipped
 from dlmark.documents.export import check_replaceable
 from dlmark.documents.judging import Judged
 from dlmark.documents.pages import template
@@ -31,7 +31,9 @@ def html_report(path: Path, summary: Summary, all_text: bool) -> Iterator[Callab
         def add(result: Judged) -> None:
             entry = template("entry.html")
             if isinstance(result, Problem):
-                others.writelines(entry.generate(problem=result))
+                others.writelines(
+                    entry.generate(problem=result, is_skipped=isinstance(result, Skipped))
+                )
                 return
             document, found = result
             is_shown = found.watermarked or all_text
@@ -41,6 +43,7 @@ def html_report(path: Path, summary: Summary, all_text: bool) -> Iterator[Callab
                     number=next(numbers),
                     document=document,
                     found=found,
+                    where=document.whereabouts(found),
                     parts=_parts(document.text, found.spans or ()) if is_shown else None,
                 )
             )

@@ -1,4 +1,4 @@
-"""Knowing dlmark's own secrets by their content, so that none is ever shown, signed or copied."""
+"""Knowing dlmark's own secrets by their form, so that none is ever shown, signed or copied."""
 
 import re
 from collections.abc import Mapping
@@ -12,19 +12,14 @@ _KEY_FORMAT = "dlmark-key"
 _KEY_SECRET = re.compile(r"secret\W{1,12}([0-9a-fA-F]{32,64})")
 _PRIVATE_KEY = r"\s*-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----"
 _ED25519 = re.compile("MC4CAQAwBQYDK2Vw([A-Za-z0-9+/]{48})")  # how its PKCS 8 always begins
-# The tokens that dlmark makes: 32 random bytes in URL-safe Base64, first on their line.
-_MADE_TOKEN = re.compile(
-    r"\n[# \t]{0,8}(?=[\w-]{42}[AEIMQUYcgkosw048](?:[ \t]+\w+=|[ \t\r]*(?:\n|$)))"
-    r"(?=\S{0,42}[A-Z])(?=\S{0,42}[a-z])(?=\S{0,42}[0-9])([\w-]{43})",
-    re.ASCII,
-)
-
-_SETTINGS = r"(?:\s+(?:\w+=|#).*)?"
-# An operator may choose any token. But a line of JSON, CSV or HTML, or a link, is not one.
-_TOKEN_LINE = re.compile(r'(?!\S*://)(?=\S*\w)(?:(?![{}<>",;|])[!-~]){16,128}' + _SETTINGS)
-_ANY_TOKEN_LINE = re.compile("[!-~]{16,}" + _SETTINGS)
-_PASSPHRASE = re.compile("(?=.*[A-Za-z])[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)+")
-_WORD = re.compile("(?!.*[b-df-hj-np-tv-xz]{7})(?:[A-Z]?[a-z]+|[A-Z]{1,15}|[0-9]{1,8})")
+# A token is 32 random bytes in URL-safe Base64, and so is many a checksum. So it is known by its
+# prefix or, if it is from before there was one, by the settings after it or by its file.
+TOKEN_PREFIX = "dlmark_"
+_RANDOM = "[A-Za-z0-9_-]{42}[AEIMQUYcgkosw048]"
+_SETTINGS = r"(?:[ \t]+(?:name|role|tag)=\S+)"
+_TOKEN = re.compile(rf"{TOKEN_PREFIX}({_RANDOM})")
+_TOKEN_WITH_SETTINGS = re.compile(rf"(?m)^[# \t]{{0,8}}({_RANDOM}){_SETTINGS}")
+_TOKEN_LINE = re.compile(rf"[!-~]{{16,}}({_SETTINGS}*)")
 _ONE_OBJECT = re.compile(r"\s*\{(?!.*\}\s*[\r\n]\{)", re.DOTALL)
 
 
@@ -39,18 +34,17 @@ def kind_of_file(head: bytes, name: str) -> str | None:
         return "a private signing key"
     lines = [line.strip() for line in re.split("[\r\n]", text)[: None if is_whole else -1]]
     entries = [line for line in lines if line and not line.startswith("#")]
+    return "a file of bearer tokens" if _are_tokens(entries, name) else None
+
+
+def _are_tokens(entries: list[str], name: str) -> bool:
+    """An operator may choose any token, so the file has to give a sign of what it is."""
+    lines = [line for entry in entries if (line := _TOKEN_LINE.fullmatch(entry))]
     if name.lower().endswith(".tokens"):
-        are_tokens = bool(entries) and all(map(_ANY_TOKEN_LINE.fullmatch, entries))
-    else:
-        are_tokens = all(map(_TOKEN_LINE.fullmatch, entries)) and not all(map(_is_words, entries))
-    return "a file of bearer tokens" if are_tokens else None
-
-
-def _is_words(line: str) -> bool:
-    """A greeting, a media type or an address; but not a passphrase, or a line with settings."""
-    if " " in line or "\t" in line or _PASSPHRASE.fullmatch(line):
-        return False
-    return all(map(_WORD.fullmatch, re.findall("[A-Za-z0-9]+", line)))
+        return bool(lines)
+    is_first_file = len(entries) == 1 and re.fullmatch(_RANDOM, entries[0])  # as `serve` wrote it
+    has_sign = any(line[1] or _TOKEN.fullmatch(line[0]) for line in lines)
+    return bool(is_first_file) or (has_sign and 2 * len(lines) > len(entries))
 
 
 def _is_key(text: str) -> bool:
@@ -65,15 +59,17 @@ def is_key_record(fields: Mapping[str, Any]) -> bool:
 
 
 def refusal(kind: str) -> str:
-    return f"skipped, because it looks like {kind}, which is secret"
+    return f"it looks like {kind}, which is secret"
 
 
 def blanked(text: str) -> str:
     """With the secrets that were pasted into it starred out. Keeps the length."""
     if _KEY_FORMAT in text:
         text = _KEY_SECRET.sub(_stars, text)
-    return _MADE_TOKEN.sub(_stars, "\n" + _ED25519.sub(_stars, text))[1:]
+    if "=" in text:
+        text = _TOKEN_WITH_SETTINGS.sub(_stars, text)
+    return _TOKEN.sub(_stars, _ED25519.sub(_stars, text))
 
 
 def _stars(match: re.Match[str]) -> str:
-    return match[0][: match.start(1) - match.start()] + "*" * len(match[1])
+    return match[0].replace(match[1], "*" * len(match[1]))

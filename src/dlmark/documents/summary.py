@@ -3,13 +3,14 @@
 from collections import Counter
 from typing import Any
 
-from dlmark.documents.base import Problem
+from dlmark.documents.base import Problem, Skipped
 from dlmark.documents.judging import Judged
 from dlmark.documents.likeness import Groups, bands_of
 
 _COUNTS = ("documents", "flagged", "confirmed", "partial", "too_short", "incomplete", "problems")
-_RARE_COUNTS = ("compromised", "not_fully_checked")
-_NOTES = ("caveats", "compromised_since", "keys_not_tried")
+_RARE_COUNTS = ("compromised", "not_fully_checked", "not_judged", "not_copied")
+_NOTES = ("caveats", "compromised_since", "keys_not_tried", "left_out")
+_MOST_LEFT_OUT = 50  # a file may call the fields of each row differently
 
 
 class Summary:
@@ -23,7 +24,7 @@ class Summary:
     def add(self, result: Judged) -> list[int] | None:
         """Gives the bands of a flagged text, which a tally holds."""
         if isinstance(result, Problem):
-            self.counts["problems"] += 1
+            self.counts["not_judged" if isinstance(result, Skipped) else "problems"] += 1
             return None
         document, found = result
         self.counts["documents"] += 1
@@ -33,8 +34,10 @@ class Summary:
         self.counts["too_short"] += found.too_short
         self.counts["incomplete"] += bool(document.unread)
         self.counts["compromised"] += found.compromised_since is not None
-        self.counts["not_fully_checked"] += bool(found.keys_not_tried) and not found.watermarked
+        self.counts["not_fully_checked"] += not (found.fully_checked or found.watermarked)
         self._notes["keys_not_tried"].update(found.keys_not_tried)
+        if len(self._notes["left_out"]) < _MOST_LEFT_OUT:
+            self._notes["left_out"].update(document.left_out)
         if not found.watermarked:
             return None
         self._notes["caveats"].update(filter(None, [found.caveat]))
@@ -73,17 +76,13 @@ class Summary:
 
 
 def sentences(summary: dict[str, Any]) -> list[str]:
-    expected = summary["expected_by_chance"]
-    chance = f"{expected:,.2f}" if expected >= 0.01 else f"{expected:.1g}"
     lines = [
-        f"{summary['flagged']:,} of {summary['documents']:,} documents flagged. Chance alone would "
-        f"flag up to {chance} on average, at a rate of "
-        f"{summary['fpr']:g}."
+        f"{summary['flagged']:,} of {summary['documents']:,} documents flagged. {_alarms(summary)}"
     ]
     if (groups := summary["flagged_groups"]) < summary["flagged"]:
         lines.append(
-            f"The flagged texts form only {groups:,} group(s) of near-identical ones. Those share "
-            "one verdict, so chance can flag a whole group at once: count the groups."
+            f"The flagged texts form only {groups:,} group(s) of near-identical ones. Copies get "
+            "the same verdict, right or wrong, so count each group as one finding."
         )
     if summary["flagged"]:
         lines.append(
@@ -97,14 +96,26 @@ def sentences(summary: dict[str, Any]) -> list[str]:
         "not_fully_checked": "not fully checked",
         "partial": "marked only in part",
         "too_short": "too short to judge",
-        "incomplete": "judged without something that could not be read",
+        "incomplete": "judged without a part that was not read, such as a picture",
+        "not_judged": "skipped on purpose",
     }
     lines += [
         f"{count:,} {_was(count)} {words}."
         for name, words in others.items()
         if (count := summary.get(name))
     ]
+    if left_out := summary.get("left_out"):
+        lines.append(f"These columns hold prose, but were not checked: {', '.join(left_out)}.")
     return lines + [f"These keys could not be tried: {untried}."] * bool(untried)
+
+
+def _alarms(summary: dict[str, Any]) -> str:
+    rate = f"At most 1 in {1 / summary['fpr']:,.0f} unmarked texts is flagged by mistake"
+    if summary["fpr"] > 0.1:
+        rate = f"Up to {summary['fpr']:.0%} of unmarked texts are flagged by mistake"
+    if (expected := summary["expected_by_chance"]) >= 0.5:
+        return f"{rate}, so about {expected + 1e-9:,.0f} of this many could be."
+    return f"{rate}."
 
 
 def _was(count: int) -> str:

@@ -6,13 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
-from typing import Any
+from itertools import chain, islice, zip_longest
+from typing import Any, TypeGuard
 from zipfile import ZipFile, is_zipfile
 
 from dlmark.documents.base import (
     MOST_BYTES,
     SAMPLE_ROWS,
+    TEXT,
     Options,
     Problem,
     Row,
@@ -21,8 +22,8 @@ from dlmark.documents.base import (
     read_whole,
 )
 from dlmark.documents.columns import name_column
-from dlmark.documents.fields import missing_field
-from dlmark.documents.headers import Header, has_prose, header_of
+from dlmark.documents.fields import is_required, missing_field
+from dlmark.documents.headers import Header, has_prose, header_of, lettered
 from dlmark.errors import InputError
 
 _DELIMITERS = ",;\t|"
@@ -52,42 +53,46 @@ def delimited_rows(
     hint = _EXCELS_HINT.match(file.text)
     lines = io.StringIO(file.text[hint.end() if hint else 0 :], newline="").readlines()
     delimiters = hint[1] if hint else "\t" if format == "unquoted-tsv" else _DELIMITERS
-    delimiter, header = _dialect(lines, delimiters, options.field)
+    delimiter, header = _dialect(lines, delimiters, options)
     if not any(header.names):
         return
     is_unquoted = format == "unquoted-tsv" or (
         delimiter == "\t" and options.format != "csv" and _has_no_quoting(lines, len(header.names))
     )
     records = _unquoted(lines) if is_unquoted else _quoted(lines, delimiter)
-    above = list(islice(records, header.body))
-    if header.text is None:
-        yield _missing(name, options.field, header, (cells for cells, _ in records))
+    if missing := _missing(name, options.field, header, (cells for cells, _ in records)):
+        yield missing
         return
-    yield from (unjudged := _above_header(name, header, [cells for cells, _ in above])).values()
-    kept = (own for number, (_, own) in enumerate(above, 1) if number not in unjudged)
-    heading = "".join(chain(*kept)).encode()
-    for number, (cells, own) in enumerate(records, header.body + 1):
+    heading = ""
+    for number, (cells, own) in enumerate(records, 1):
         source, raw = f"{name}:{number}", "".join(own)
-        if len(own) > 1 and not _is_valid(own, delimiter):
+        if not (row := _row(source, number, header, cells, options.field)):
+            heading += raw * (number <= header.body)
+        elif len(own) > 1 and not _is_valid(own, delimiter):
             reason = f"a stray quote mark joins this row to the next {len(own) - 1:,} line(s)"
-            yield Problem(source, reason, sample=(_fields(header, cells),))
-        elif "".join(cells[len(header.names) :]).strip() and not _is_quoted(
-            cells[header.text], raw
-        ):
+            yield Problem(source, reason, sample=(row.fields,))
+        elif number > header.body and _spills_over(cells, raw, header):
             reason = f"more cells than the header has; quote text that holds {delimiter!r}"
-            yield Problem(source, reason, sample=(_fields(header, cells),))
-        elif row := _row(source, number, header, cells):
+            yield Problem(source, reason, sample=(row.fields,))
+        else:
             yield replace(
-                row, guessed_encoding=file.guessed_encoding, raw=raw.encode(), heading=heading
+                row,
+                guessed_encoding=file.guessed_encoding,
+                raw=raw.encode(),
+                heading=heading.encode(),
+                unread=file.unread
+                if "\ufffd" in raw or (file.guessed_encoding and not raw.isascii())
+                else (),
             )
+            heading = ""
 
 
-def _dialect(lines: list[str], delimiters: str, field: str) -> tuple[str, Header]:
+def _dialect(lines: list[str], delimiters: str, options: Options) -> tuple[str, Header]:
     """The delimiter under which the header names the field, or else most rows match the header."""
 
     def tried(delimiter: str) -> tuple[tuple[bool, int, int], str, Header]:
         top = [cells for cells, _ in islice(_quoted(lines, delimiter), SAMPLE_ROWS)]
-        header = header_of(top, field)
+        header = header_of(top, options)
         width = len(header.names)
         matching = sum(len(cells) == width > 1 for cells in top)
         names_it = header.text is not None and not header.names[header.text].endswith("\t")
@@ -96,9 +101,12 @@ def _dialect(lines: list[str], delimiters: str, field: str) -> tuple[str, Header
     return max(map(tried, delimiters), key=lambda attempt: attempt[0])[1:]
 
 
-def _is_quoted(cell: str, line: str) -> bool:
-    """Then it is whole, and the cells past the header are notes."""
-    return bool(cell) and '"{}"'.format(cell.replace('"', '""')) in line
+def _spills_over(cells: list[str], line: str, header: Header) -> bool:
+    """If the text is quoted, it is whole, and the cells past the header are notes."""
+    if not "".join(cells[len(header.names) :]).strip():
+        return False
+    text = max(cells, key=len) if header.text is None else cells[header.text]
+    return not text or '"{}"'.format(text.replace('"', '""')) not in line
 
 
 def _quoted(lines: list[str], delimiter: str) -> Iterator[Record]:
@@ -143,29 +151,32 @@ def _has_no_quoting(lines: list[str], width: int) -> bool:
     return False
 
 
-def _row(source: str, number: int, header: Header, cells: list[str]) -> Row | None:
-    """None for an empty row, or for the header once more."""
-    if (len(cells) > 1 and cells == header.cells) or not "".join(cells).strip():
+def _row(
+    source: str, number: int, header: Header, cells: list[str], field: str | None
+) -> Row | None:
+    """None for a title, an empty row or the header. Prose above the header is judged too."""
+    if not "".join(cells).strip() or (number == header.body and header.cells):
+        return None
+    if number <= header.body:
+        fields = {field or TEXT: "\n".join(filter(None, cells))}
+        return Row(source, fields, number, is_above_header=True) if has_prose(cells) else None
+    if len(cells) > 1 and cells == header.cells:
         return None
     return Row(source, _fields(header, cells), number)
 
 
 def _fields(header: Header, cells: list[str]) -> dict[str, Any]:
-    return dict.fromkeys(header.names) | dict(zip(header.names, cells, strict=False))
+    named = enumerate(zip_longest(header.names, cells, fillvalue=""))
+    return {name or lettered(n): cell for n, (name, cell) in named if name or cell.strip()}
 
 
-def _missing(name: str, field: str, header: Header, rows: Iterable[list[str]]) -> Problem:
-    sample = [_fields(header, cells) for cells in islice(filter(any, rows), SAMPLE_ROWS)]
-    return missing_field(name, field, header.names, sample)
-
-
-def _above_header(name: str, header: Header, rows: list[list[str]]) -> dict[int, Problem]:
-    """A title is passed over, but not what is long enough to be judged."""
-    return {
-        number: Problem(f"{name}:{number}", "a text above the header, which was not judged")
-        for number, cells in enumerate(rows[: header.body - bool(header.cells)], 1)
-        if has_prose(cells)
-    }
+def _missing(
+    name: str, field: str | None, header: Header, rows: Iterable[list[str]]
+) -> Problem | None:
+    if header.text is not None or not (field and is_required(field)):
+        return None
+    body = islice(filter(any, islice(rows, header.body, None)), SAMPLE_ROWS)
+    return missing_field(name, field, header.names, [_fields(header, cells) for cells in body])
 
 
 def sheet_rows(data: bytes, name: str, options: Options) -> list[Row | Problem]:
@@ -182,13 +193,11 @@ def sheet_rows(data: bytes, name: str, options: Options) -> list[Row | Problem]:
         if (rows := book.get_sheet_by_name(title).to_python(skip_empty_area=False))
     }
     each = [
-        list(_sheet(rows, f"{name}/{title}" if len(sheets) > 1 else name, options.field))
+        list(_sheet(rows, f"{name}/{title}" if len(sheets) > 1 else name, options))
         for title, rows in sheets.items()
     ]
     if options.id_field is not None:
-        _share_names(
-            [[row for row in own if isinstance(row, Row)] for own in each], options.id_field
-        )
+        _share_names([[row for row in own if _is_in_body(row)] for own in each], options.id_field)
     found = list(chain(*each))
     if sum(len(cell) for rows in sheets.values() for row in rows for cell in row) > 2 * MOST_BYTES:
         raise InputError(f"it unpacks to more than the limit of {2 * MOST_BYTES // 2**20} MB")
@@ -197,14 +206,18 @@ def sheet_rows(data: bytes, name: str, options: Options) -> list[Row | Problem]:
     return found
 
 
-def _sheet(rows: list[list[str]], name: str, field: str) -> Iterator[Row | Problem]:
-    header = header_of(rows[:SAMPLE_ROWS], field)
-    if header.text is None:
-        yield _missing(name, field, header, rows[header.body :])
+def _sheet(rows: list[list[str]], name: str, options: Options) -> Iterator[Row | Problem]:
+    header = header_of(rows[:SAMPLE_ROWS], options)
+    if missing := _missing(name, options.field, header, rows):
+        yield missing
         return
-    yield from _above_header(name, header, rows).values()
-    numbered = enumerate(rows[header.body :], header.body + 1)
-    yield from filter(None, (_row(f"{name}:{n}", n, header, cells) for n, cells in numbered))
+    for number, cells in enumerate(rows, 1):
+        if row := _row(f"{name}:{number}", number, header, cells, options.field):
+            yield row
+
+
+def _is_in_body(item: Row | Problem) -> TypeGuard[Row]:
+    return isinstance(item, Row) and not item.is_above_header
 
 
 def _share_names(sheets: list[list[Row]], id_field: str) -> None:

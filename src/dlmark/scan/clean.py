@@ -27,7 +27,7 @@ _WRITERS_NAME_OF_CODEC = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
 def holds_secret(item: Item) -> bool:
     """In any field, since a row is copied whole."""
     if isinstance(item, Document):
-        return secret_files.STARRED_OUT in item.unread
+        return secret_files.STARRED_OUT in item.skipped
     return isinstance(item, Row) and _has_secret(item.fields)
 
 
@@ -47,7 +47,7 @@ def _has_secret(value: Any) -> bool:
 
 
 class Copy:
-    """`keep` takes each item that stays, and `finish` gives the suffix to add to the file's name.
+    """`add` takes each item, and `finish` gives the suffix to add to the file's name.
 
     A table keeps its format. Anything else is copied as it is if nothing in it has to go, and is
     otherwise written as JSON Lines.
@@ -59,8 +59,17 @@ class Copy:
         self._numbers = array("q")
         self._kept, self._is_list = 0, False
         self._format: str | None = None
+        self._heading, self._dropped = b"", 0
 
-    def keep(self, item: Item) -> None:
+    def add(self, item: Item, stays: bool) -> None:
+        if isinstance(item, Row):
+            self._heading += item.heading
+        if stays:
+            self._keep(item)
+        else:
+            self._dropped += 1
+
+    def _keep(self, item: Item) -> None:
         if self._format is None:
             self._begin(item)
         self._kept += 1
@@ -68,13 +77,16 @@ class Copy:
             self._numbers.append((item.number or 0) - 1)
         elif self._format in _KEEPS_LINES and isinstance(item, Row):
             comma = b",\n" if self._is_list and self._kept > 1 else b""
-            self._stream.write(item.raw or comma + json.dumps(item.fields).encode())
+            self._stream.write(
+                self._heading + (item.raw or comma + json.dumps(item.fields).encode())
+            )
+            self._heading = b""
         elif self._format not in PROSE:
             own = item.fields if isinstance(item, Row) else {"text": getattr(item, "text", None)}
             record = json.dumps({"source": item.source, **own}, default=str)
             self._stream.write(record.encode() + b"\n")
 
-    def finish(self, dropped: int) -> str | None:
+    def finish(self) -> str | None:
         """None if nothing is left."""
         if self._stream is not None:
             self._stream.write(b"\n]\n" * self._is_list)
@@ -84,7 +96,7 @@ class Copy:
         if self._format in ("parquet", "arrow"):
             self._write_columns()
         elif self._format not in _KEEPS_LINES:
-            if dropped:
+            if self._dropped:
                 return ".jsonl"
             shutil.copyfile(self._shard.path, self._path)
         return ""
@@ -98,10 +110,10 @@ class Copy:
             self._is_list = first.raw is None
             # The copy is UTF-8, which Excel knows only by its mark.
             had_mark = file.head.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff"))
-            marked = first.heading and (
+            marked = file.format not in ("jsonl", "json") and (
                 had_mark or first.guessed_encoding or self._options.encoding
             )
-            self._stream.write(codecs.BOM_UTF8 * bool(marked) + first.heading)
+            self._stream.write(codecs.BOM_UTF8 * bool(marked))
             self._stream.write(b"[\n" * self._is_list)
         elif file.format not in (*PROSE, "parquet", "arrow"):
             self._stream = pyarrow.output_stream(self._path, None)
@@ -129,24 +141,11 @@ class Copy:
         wanted = set(self._numbers)
         start = self._shard.start if self._shard.cut is Cut.ROWS else 0
         for first, group, batch in table.stretch(None, start, self._numbers[-1] + 1):
-            others = [name for name in batch.schema.names if name not in table.columns]
-            texts = [batch.column(name) for name in others if "string" in str(batch[name].type)]
-            stays = [
-                first + index in wanted
-                and not any(_cell_has_secret(cells[index]) for cells in texts)
-                for index in range(len(batch))
-            ]
+            stays = [first + index in wanted for index in range(len(batch))]
             for is_kept, run in groupby(range(len(batch)), key=stays.__getitem__):
                 if is_kept:
                     indices = list(run)
                     yield group, batch.slice(indices[0], len(indices))
-
-
-def _cell_has_secret(cell: Any) -> bool:
-    try:
-        return _has_secret(cell.as_py())
-    except (ValueError, OverflowError):  # a column that is not judged may hold anything
-        return False
 
 
 def _writer(table: Table, sink: Any) -> Any:

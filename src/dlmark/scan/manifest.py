@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dlmark.core.files import write_whole
+from dlmark.documents.base import TEXT
 from dlmark.errors import InputError
 from dlmark.scan.plan import Job, Shard
 from dlmark.scan.shards import tally_path
@@ -37,7 +38,11 @@ class Manifest:
             or None,
             **{name: getattr(job, name) for name in ("fpr", "locate", "clean")},
             **asdict(job.reading),
+            "field": job.reading.field or TEXT,
         }
+        # Earlier releases could not tell the usual field from one that was chosen.
+        if not self._earlier or "choice of field" in self._earlier["settings"]:
+            settings["choice of field"] = job.reading.field is not None
         files = {
             shard.name: [(status := shard.path.stat()).st_size, status.st_mtime_ns, shard.parts]
             for shard in shards

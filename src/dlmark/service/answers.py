@@ -24,7 +24,8 @@ _MEANINGS = {
         "is known to be older than that, anyone may have written it."
     ),
     "not fully checked": (
-        "Not every key could be tried, so the content may carry a mark that was not looked for."
+        "Some of the content could not be read, or a key could not be tried, so it may carry a "
+        "mark that was not looked for."
     ),
     "no watermark found": (
         "No watermark was found. That does not mean that a person wrote the content."
@@ -67,6 +68,8 @@ class Answers:
         private: dict[str, Any] = {}
         if caller.sees_passages and found.spans is not None:
             private["spans"] = [self._span(caller, span, document.text) for span in found.spans]
+            if places := document.whereabouts(found).get("places"):
+                private["places"] = places
         if caller.sees_scores:
             private |= self._scores(found, _SCORES)
             signed |= {"log10_p": found.log10_p, "tag": found.tag}

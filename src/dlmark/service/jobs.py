@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dlmark.core.processes import become_worker
-from dlmark.documents import Document, Options, Problem, Row, to_document
+from dlmark.documents import Document, Options, Problem, Row, to_documents
 from dlmark.documents.base import Item
 from dlmark.documents.columns import Survey, cells_of, own_name
 from dlmark.documents.files import FileReader
@@ -45,32 +45,38 @@ def warm_up(config: Config) -> None:
 
 
 def read(data: bytes, name: str, options: Options, cells: bool) -> Contents:
-    survey, characters = Survey(), 0
+    survey, count, characters = Survey(), 0, 0
     items: list[Item] = []
-    documents: list[Document | Problem] = []
-    for item in FileReader(every_column=cells).read(io.BytesIO(data), name, options):
+    each: list[list[Document | Problem]] = []
+    for item in FileReader().read(io.BytesIO(data), name, options):
         items.append(item)
         survey.add(item)
-        documents.append(document := to_document(item, options.field))
-        characters += len(document.text) if isinstance(document, Document) else 0
-        if len(items) > MOST_TEXTS or characters > _MOST_CHARACTERS:
+        each.append(own := to_documents(item, options.field))
+        count += len(own)
+        characters += sum(len(one.text) for one in own if isinstance(one, Document))
+        if count > MOST_TEXTS or characters > _MOST_CHARACTERS:
             raise TooLargeError(
-                f"the file holds more than {MOST_TEXTS:,} rows or {_MOST_CHARACTERS:,} characters"
+                f"the file holds more than {MOST_TEXTS:,} texts or {_MOST_CHARACTERS:,} characters"
             )
     suggested = {"field": survey.text_column, "id_field": survey.name_column}
+    if options.id_field:
+        each = _with_ids(items, options.field, options.id_field)
+    labels = [_labels(item, options.id_field, cells) for item in items]
     return Contents(
-        _with_ids(items, options.field, options.id_field) if options.id_field else documents,
-        [_labels(item, options.id_field, cells) for item in items],
+        [document for own in each for document in own],
+        [label for label, own in zip(labels, each, strict=True) for _ in own],
         {"columns": survey.columns, "suggested": suggested} if survey.columns else {},
     )
 
 
-def _with_ids(items: list[Item], field: str, id_field: str) -> list[Document | Problem]:
+def _with_ids(
+    items: list[Item], field: str | None, id_field: str
+) -> list[list[Document | Problem]]:
     """Sheets differ, so a missing column of names is a fault only if no row has it."""
     has_it = [isinstance(item, Row) and item.has(id_field) for item in items]
     is_a_fault = not any(has_it)
     return [
-        to_document(item, field, id_field if has or is_a_fault else None)
+        to_documents(item, field, id_field if has or is_a_fault else None)
         for item, has in zip(items, has_it, strict=True)
     ]
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from dlmark.documents import Document, Problem
+from dlmark.documents.base import Skipped
 from dlmark.documents.judging import Judged
 from dlmark.receipts import Signer
 from dlmark.service.access import Access, Caller
@@ -40,6 +41,7 @@ class Judge:
         self, caller: Caller, result: Judged, upload: Upload | None = None
     ) -> dict[str, Any]:
         if isinstance(result, Problem):
-            return {"source": result.source, "error": result.reason_without_flags}
+            skipped = {"skipped": True} if isinstance(result, Skipped) else {}
+            return {"source": result.source, "error": result.reason_without_flags, **skipped}
         self._metrics.texts.labels(str(result[1].watermarked).lower()).inc()
         return self._answers.of(caller, *result, upload)

@@ -65,7 +65,7 @@ class _Labelled(BaseModel):
 
 
 class Result(_Labelled):
-    """`spans` needs the role `checker` or `scores`, and the fields after it need `scores`."""
+    """`spans` and `places` need the role `checker` or `scores`, and all after them `scores`."""
 
     watermarked: bool
     verdict: str
@@ -80,8 +80,11 @@ class Result(_Labelled):
     field: str | None = None
     unread: list[str] | None = Field(None, description="What a reader sees, but was not judged.")
     guessed_encoding: str | None = None
+    skipped: list[str] | None = Field(None, description="What was passed over on purpose.")
+    left_out: list[str] | None = Field(None, description="The row's unjudged columns of prose.")
     receipt: dict[str, Any]
     spans: list[SpanResult] | None = None
+    places: list[str] | None = Field(None, description="The paths in a record that are marked.")
     p_value: float | None = None
     log10_p: float | None = None
     pairs_log10_p: float | None = Field(None, description="Of the layer that outlasts edits.")
@@ -96,6 +99,7 @@ class Result(_Labelled):
 class Unreadable(_Labelled):
     source: str
     error: str
+    skipped: bool = Field(False, description="It was passed over on purpose.")
 
 
 class Suggested(BaseModel):
@@ -104,7 +108,9 @@ class Suggested(BaseModel):
 
 
 class Results(BaseModel):
-    results: list[Result | Unreadable] = Field(description="One for each text or row, in order.")
+    results: list[Result | Unreadable] = Field(
+        description="One for each text or cell of prose, in order."
+    )
     summary: dict[str, Any] | None = Field(None, description="The counts, for a file.")
     columns: list[str] | None = Field(None, description="To choose `field` from, for a table.")
     suggested: Suggested | None = Field(None, description="The likeliest of those columns.")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from dlmark.core.files import write_private
 from dlmark.documents.base import decode
+from dlmark.documents.secret_files import TOKEN_PREFIX
 from dlmark.errors import InputError, first_line
 from dlmark.key import Key
 
@@ -47,7 +48,7 @@ def digest(secret: str) -> str:
 
 def make_tokens_if_missing(path: Path) -> None:
     if not path.exists():
-        write_private(path, f"{secrets.token_urlsafe(32)}\n".encode())
+        write_private(path, f"{TOKEN_PREFIX}{secrets.token_urlsafe(32)}\n".encode())
 
 
 def read_tokens(path: Path) -> list[Token]:

@@ -2,7 +2,7 @@
 const MOST_SECONDS_WAITED = 120;
 const SPARE_SECONDS = 10; // beyond the server's own limits
 let latestCheck = new AbortController();
-let table = null; // the file, and any answer with the column that it is for
+let table = null; // the file, and any answer with the choices and the session that it is for
 
 // Also drops an answer that is still on its way, which must not pass for that of a later text.
 function forgetVerdict() {
@@ -50,10 +50,9 @@ async function check(request, show) {
     show(outcome);
     openResults();
   } else if (outcome.table && $("table").hidden) {
-    offerColumns(outcome.table, outcome.table.suggested.field);
+    offerColumns(outcome.table);
     $("field").focus();
-    if ($("field").value) say("status", `The texts seem to be in the column “${shortened($("field").value)}”. Choose the columns, then press “Check table”.`);
-    else say("error", `Not checked: ${outcome.message}. Choose the column to check.`);
+    say("error", `Not checked: ${outcome.message}. Choose the column to check.`);
   } else {
     const advice = outcome.status === 429 && !session.signed_in ? ", or sign in" : "";
     say("error", `Not checked: ${outcome.message}${advice}.`);
@@ -95,23 +94,30 @@ function checkFile(choices) {
     const seconds = +LIMITS.uploadSeconds + 2 * LIMITS.jobSeconds + SPARE_SECONDS; // to read, and to judge
     return ask(`v1/detect/file?${query}`, seconds, { body, type: "application/octet-stream", signal });
   }, (answer) => {
-    if (answer.columns && $("table").hidden) offerColumns(answer, answer.results.find((result) => result.field)?.field);
-    table = { file, answer, session, field: choices.field ?? $("field").value };
+    if (answer.columns && $("table").hidden) offerColumns(answer);
+    table = { file, answer, session, choices };
     showFile();
   });
 }
 
 function showFile() {
-  $("results").replaceChildren(...describeFile(table.answer, table.file.name, $("id-field").value));
+  $("results").replaceChildren(...describeFile(table.answer, table.file.name));
 }
 
-function offerColumns({ columns, suggested }, field) {
-  const fill = (id, first, chosen) => {
-    $(id).replaceChildren(new Option(first, ""), ...columns.map((name) => new Option(shortened(name), name)));
-    $(id).value = columns.find((name) => name.trim().toLowerCase() === chosen?.trim().toLowerCase()) ?? "";
-  };
-  fill("field", "Choose…", field);
-  fill("id-field", "Its number, and any column “id”", suggested.id_field);
+function chosenColumns() {
+  const field = $("field").value, id_field = $("id-field").value;
+  return { ...(field && { field }), ...(id_field && { id_field }) };
+}
+
+// A receipt is signed for the columns that were sent, so no other choice may be shown beside it.
+function hasAnswer() {
+  return table.session === session && JSON.stringify(table.choices) === JSON.stringify(chosenColumns());
+}
+
+function offerColumns({ columns }) {
+  const fill = (id, first) => $(id).replaceChildren(new Option(first, ""), ...columns.map((name) => new Option(shortened(name), name)));
+  fill("field", "Find the texts for me");
+  fill("id-field", "Row number, and any column “id”");
   $("table-name").textContent = table.file.name;
   $("table").hidden = false;
 }
@@ -122,31 +128,25 @@ function forgetTable() {
   for (const id of ["table-name", "field", "id-field"]) $(id).replaceChildren();
 }
 
-// The tab keeps the text for Back and a reload. A browser may refuse to, or be out of room.
+// Not for someone who is signed in: a reload signs them out, and their work must go with them.
 function keepText() {
-  try {
-    sessionStorage.removeItem("text");
-    if ($("text").value) sessionStorage.setItem("text", $("text").value);
-  } catch {}
+  keep("text", session.signed_in ? "" : $("text").value);
 }
 
 function forgetWork() {
   forgetVerdict();
   forgetTable();
-  for (const form of document.forms) form.reset();
+  for (const form of document.forms) renewFields(form);
   keepText();
   document.dispatchEvent(new Event("forget"));
 }
 
-try {
-  $("text").value ||= sessionStorage.getItem("text") ?? "";
-} catch {}
-
+$("text").value = kept("text");
 $("check").onsubmit = (event) => {
   event.preventDefault();
   checkText($("text").value);
 };
-$("text").oninput = () => {
+$("check").oninput = () => {
   forgetVerdict();
   forgetTable();
   keepText();
@@ -157,15 +157,14 @@ $("clear").onclick = () => {
 };
 $("table").onsubmit = (event) => {
   event.preventDefault();
-  const field = $("field").value, id_field = $("id-field").value;
   clearErrors();
-  if (!field) say("error", "Choose the column to check.");
-  else if (table.field === field && table.session === session) openResults();
-  else checkFile({ field, ...(id_field && { id_field }) });
+  if (hasAnswer()) openResults();
+  else checkFile(chosenColumns());
 };
 $("table").onchange = () => {
-  clearErrors();
-  if (table.answer) showFile();
+  forgetVerdict();
+  if (hasAnswer()) showFile();
+  else say("status", "Press “Check again” to get results and receipts for these columns.");
 };
 $("file").onchange = () => {
   checkFiles($("file").files);

@@ -5,7 +5,7 @@ const $ = (id) => document.getElementById(id);
 const LIMITS = document.body.dataset;
 const ANONYMOUS = { signed_in: false, sees_passages: false, can_generate: false };
 let session = ANONYMOUS;
-let token = null; // in memory alone, so closing the tab signs out
+let token = null; // in memory alone, so a reload or closing the tab signs out
 
 function element(tag, text, className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
@@ -14,6 +14,28 @@ function element(tag, text, className = "") {
 function say(id, message) {
   $(id).textContent = message;
   if (message) $(id).scrollIntoView({ block: "nearest" });
+}
+
+// A browser keeps what was typed into a field, for Ctrl+Z, for as long as that field is on the page.
+function renewFields(form) {
+  form.reset();
+  for (const field of form.querySelectorAll("textarea, input")) field.replaceWith(field.cloneNode());
+}
+
+// The tab keeps these across Back and a reload. A browser may refuse to, or be out of room.
+function keep(name, value) {
+  try {
+    sessionStorage.removeItem(name);
+    if (value) sessionStorage.setItem(name, value);
+  } catch {}
+}
+
+function kept(name) {
+  try {
+    return sessionStorage.getItem(name) ?? "";
+  } catch {
+    return "";
+  }
 }
 
 function clearErrors() {

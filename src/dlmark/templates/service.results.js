@@ -61,7 +61,7 @@ function passages({ spans }, text) {
     done = span.end;
   }
   if (characters) box.append(characters.slice(done).join(""));
-  return [element("h3", `${spans.length} marked passage${spans.length > 1 ? "s" : ""}`), list, box];
+  return [element("h3", `${spans.length} marked passage${spans.length > 1 ? "s" : ""}`), list, element("p", "Where a passage begins and ends is an estimate, and may be off by a few sentences.", "quiet"), box];
 }
 
 function whyNoPassage(spans) {
@@ -70,28 +70,32 @@ function whyNoPassage(spans) {
   return "No passage is shown, because this was checked without signing in.";
 }
 
-// Sheets may name their rows in different columns.
-function nameOf(result, column) {
-  const own = result.id === undefined || result.id === null ? null : `id ${result.id}`;
-  if (!column) return own;
-  return Object.hasOwn(result.cells ?? {}, column) ? result.cells[column] : result.name ?? own;
+// Only what the receipt says.
+function placeOf(result) {
+  return [result.id ?? "", result.source?.replace(/:(\d+)$/, ", row $1"), result.part, result.row && `row ${result.row}`].filter((one) => one || one === 0);
 }
 
-function placeOf(result, nameColumn) {
-  return [nameOf(result, nameColumn), result.source?.replace(/:(\d+)$/, ", row $1"), result.part, result.row && `row ${result.row}`].filter(Boolean);
+function columnOf({ field }) {
+  return field && field !== "text" ? [`column “${shortened(field)}”`] : [];
+}
+
+// All of them, so that nobody has to trust a guess at which one is the name.
+function cellsOf({ cells = {}, field }) {
+  const others = Object.entries(cells).filter(([column]) => column !== field);
+  return others.map(([column, cell]) => `${shortened(column)}: ${cell}`).join(" · ");
 }
 
 function warnings(result) {
   const said = [];
-  if (result.keys_not_tried) said.push(`Keys that could not be tried: ${result.keys_not_tried.join(", ")}. The verdict says nothing about their marks.`);
+  if (result.keys_not_tried) said.push(`Keys that could not be tried: ${result.keys_not_tried.join(", ")}. Their marks were not looked for, so tell the provider.`);
   if (result.unread) said.push(`Not read: ${result.unread.join("; ")}. The verdict says nothing about that.`);
   if (result.guessed_encoding) said.push(`The file is not UTF-8, and was read as ${result.guessed_encoding}, which is a guess. Save it as UTF-8 to be sure.`);
   return said.map((words) => element("p", words, "found"));
 }
 
 // Of a pasted `text`, or of one result for the file `fileName`.
-function describe(result, { text, fileName, nameColumn, isBrief }) {
-  const card = element("article", ""), place = placeOf(result, nameColumn);
+function describe(result, { text, fileName, isBrief }) {
+  const card = element("article", ""), place = [...placeOf(result), ...columnOf(result)];
   if (result.error) {
     card.append(element("h2", "Could not be read"), element("p", `${place.join(", ")}: ${result.error}`));
     return card;
@@ -99,44 +103,51 @@ function describe(result, { text, fileName, nameColumn, isBrief }) {
   const [heading, ...meaning] = document.querySelector(`[data-verdict="${result.verdict}"]`).content.cloneNode(true).children;
   if (result.partial) heading.append(", in only a part");
   card.append(heading);
+  if (cellsOf(result)) card.append(element("p", cellsOf(result), "caveat"));
   if (fileName) card.append(element("p", [fileName, ...place].join(", "), "quiet"));
+  if (result.places) card.append(element("p", `Found in ${result.places.join(", ")}.`, "quiet"));
+  if (result.skipped) card.append(element("p", `Skipped on purpose: ${result.skipped.join("; ")}.`, "quiet"));
   card.append(...warnings(result));
   if (!isBrief) card.append(meaning[0]);
   if (result.caveat) card.append(element("p", result.caveat, "caveat"));
   if (!isBrief) card.append(...meaning.slice(1));
   if ("log10_p" in result) card.append(element("p", scoresOf(result).join(", "), "quiet"));
   if (result.watermarked) card.append(...passages(result, text));
-  const stem = fileName ? fileStem(fileName, place) : `text-${result.receipt.sha256.slice(0, 8)}`;
+  const stem = fileName ? fileStem(fileName, [...placeOf(result), ...(result.field && result.field !== "text" ? [result.field] : [])]) : `text-${result.receipt.sha256.slice(0, 8)}`;
   card.append(downloadButton("Download receipt", `${stem}.receipt.json`, JSON.stringify(result.receipt, null, 2)));
   // A receipt holds the hash of these very bytes, which saving from an editor may change.
   if (text !== undefined) card.append(downloadButton("Download the text as checked", `${stem}.txt`, text));
   return card;
 }
 
-function describeFile({ results, summary }, fileName, nameColumn) {
+function describeFile({ results, summary }, fileName) {
   // What a verdict means is said once, at the first result that has it.
   const isRepeat = (result, index) => results.findIndex((other) => other.verdict === result.verdict) < index;
-  const cards = results.map((result, index) => describe(result, { fileName, nameColumn, isBrief: isRepeat(result, index) }));
-  if (results.length === 1) return cards;
+  const isSkipped = (result) => result.error && result.skipped;
+  const cards = results.map((result, index) => !isSkipped(result) && describe(result, { fileName, isBrief: isRepeat(result, index) }));
+  if (results.length === 1 && !summary.left_out) return cards;
   const listed = (heading, isListed, remarkOn) => {
     const list = element("ul", "");
     for (const [index, result] of results.entries()) {
-      if (isListed(result)) list.append(listItem(jumpTo(cards[index], placeOf(result, nameColumn).join(", ") || fileName), `: ${remarkOn(result)}`));
+      if (!isListed(result)) continue;
+      const label = [...placeOf(result), ...columnOf(result)].join(", ") || fileName;
+      list.append(listItem(cards[index] ? jumpTo(cards[index], label) : label, `: ${remarkOn(result)}`, element("div", cellsOf(result))));
     }
     return list.children.length ? [element("h3", heading), list] : [];
   };
-  const top = element("article", ""), column = results.find((result) => result.field)?.field;
+  const top = element("article", ""), columns = [...new Set(results.map((result) => result.field).filter(Boolean))];
   const receipts = results.filter((result) => result.receipt).map((result) => result.receipt);
   top.append(
     element("h2", `Summary of ${fileName}`),
-    ...(column ? [element("p", `Column checked: ${shortened(column)}`, "quiet")] : []),
+    ...(columns.length ? [element("p", `Checked: ${columns.map(shortened).join(", ")}`, "quiet")] : []),
     ...summary.in_words.map((line) => element("p", line)),
     ...listed("Flagged", (result) => result.watermarked, standingOf),
-    ...listed(`${summary.problems} could not be read`, (result) => result.error, (result) => result.error),
+    ...listed(`${summary.problems} could not be read`, (result) => result.error && !result.skipped, (result) => result.error),
     ...listed("Not read in full", (result) => result.unread, (result) => result.unread.join("; ")),
+    ...listed("Skipped on purpose", isSkipped, (result) => result.error),
     downloadButton("Download all receipts", `${fileStem(fileName)}.receipts.json`, JSON.stringify(receipts, null, 2)),
   );
-  return [top, ...cards];
+  return [top, ...cards.filter(Boolean)];
 }
 
 function shortened(heading) {

@@ -8,6 +8,8 @@ function showSession(next) {
   $("account").classList.toggle("signed-in", session.signed_in);
   $(session.signed_in ? "check" : "about").before($("account"));
   $("writing").hidden = !session.can_generate;
+  keep("signed in", session.signed_in);
+  keepText();
 }
 
 function inWords({ name, roles, sees_passages, sees_scores, can_generate, limit }) {
@@ -28,9 +30,15 @@ function signOutRevoked() {
   say("error", "The token is no longer valid, so you were signed out and the page was cleared.");
 }
 
-// A page that is left open must not go on showing names under a revoked token.
-function lookAtToken() {
-  if (token) ask("v1/session", SESSION_SECONDS).catch(() => {});
+// A page that is left open must not go on showing what its token no longer allows.
+async function lookAtToken() {
+  const asked = token, now = token && await ask("v1/session", SESSION_SECONDS).catch(() => null);
+  if (!now || token !== asked || inWords(now) === inWords(session)) return;
+  if (!now.signed_in) return signOutRevoked();
+  forgetVerdict();
+  if (!now.can_generate) document.dispatchEvent(new Event("forget"));
+  showSession(now);
+  say("session", `Your access has changed, so earlier results were cleared. ${inWords(now)}`);
 }
 
 let latestSignIn = new AbortController();
@@ -58,19 +66,23 @@ $("sign-in").onsubmit = async (event) => {
     return say("session", `Not signed in: ${outcome.message}.`);
   }
   token = typed;
-  $("sign-in").reset();
+  renewFields($("sign-in"));
   showSession(outcome);
   $("session").textContent = inWords(outcome);
   $("session").focus({ preventScroll: true });
   scrollTo(0, 0);
   $("session").scrollIntoView({ block: "nearest" });
 };
-$("token").oninput = clearErrors;
+$("sign-in").oninput = clearErrors;
 $("sign-out").onclick = () => {
   signOut();
   $("token").focus();
   say("session", "Signed out. The page was cleared.");
 };
+if (kept("signed in")) {
+  keep("signed in", false);
+  say("error", "The page was loaded again, so you were signed out and it was cleared.");
+}
 setInterval(lookAtToken, 1000 * SESSION_SECONDS);
 addEventListener("focus", lookAtToken);
 // A page that the browser kept whole may hold a token that was signed out since.

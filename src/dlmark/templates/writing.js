@@ -1,7 +1,9 @@
 "use strict";
 // The writing form. It builds on page.js.
 const MOST_SILENT_SECONDS = 180; // an output may have to wait for its turn
+const BLANKS = /░[\s░]*░/g; // a draft has one for every word to come
 let latestWriting = new AbortController();
+let written = ""; // what is final of the answer
 
 async function* serverEvents(response, signal) {
   const reader = response.body.pipeThrough(new TextDecoderStream(), { signal }).getReader();
@@ -18,16 +20,34 @@ async function* serverEvents(response, signal) {
   throw new Error("the connection was lost");
 }
 
-// Hanging up on an earlier run frees its place, and keeps its text and its errors off the page.
-function clearWriting() {
+// Hanging up on a run frees its place, and keeps the rest of its text and its errors off the page.
+function hangUp() {
   latestWriting.abort();
   latestWriting = new AbortController();
-  clearErrors();
-  $("writing-status").textContent = $("draft").textContent = "";
-  $("draft").hidden = $("check-draft").hidden = true;
-  return latestWriting.signal;
+  $("stop").hidden = true;
 }
 
+function showText(text) {
+  $("draft").textContent = text;
+  $("draft").hidden = !text;
+}
+
+function clearWriting() {
+  hangUp();
+  clearErrors();
+  showText(written = "");
+  $("writing-status").textContent = $("copied").textContent = "";
+  $("written").hidden = true;
+}
+
+function finish(...remarks) {
+  hangUp();
+  showText(written);
+  $("written").hidden = !written;
+  say("writing-status", remarks.filter(Boolean).join(" "));
+}
+
+// Gives the choice that ends the answer.
 async function write(prompt, signal) {
   const request = {
     messages: [{ role: "user", content: prompt }],
@@ -35,32 +55,52 @@ async function write(prompt, signal) {
     stream_options: { include_drafts: true },
   };
   const response = await inTime(MOST_SILENT_SECONDS, call("v1/chat/completions", { body: JSON.stringify(request), signal }));
-  let text = "";
+  let last;
   for await (const { error, choices } of serverEvents(response, signal)) {
     if (error) throw new Error(error.message);
-    text += choices[0].delta.content ?? "";
-    $("draft").textContent = choices[0].draft ?? text;
-    $("draft").hidden = false;
+    [last] = choices;
+    written += last.delta.content ?? "";
+    showText(last.draft?.replace(BLANKS, "░") ?? written);
   }
-  return text;
+  return last;
 }
 
 document.addEventListener("forget", clearWriting);
-$("prompt").oninput = clearErrors;
+$("generate").oninput = clearErrors;
 $("generate").onsubmit = async (event) => {
   event.preventDefault();
-  const signal = clearWriting();
+  clearWriting();
+  const { signal } = latestWriting;
+  $("stop").hidden = false;
   say("writing-status", "Writing…");
   const outcome = await write($("prompt").value, signal).catch((error) => error);
   if (signal.aborted) return;
-  say("writing-status", outcome === "" ? "The model wrote nothing." : "");
   if (outcome instanceof Error) {
-    latestWriting.abort();
-    say("writing-error", `Not written: ${outcome.message}.`);
-  } else $("check-draft").hidden = !outcome;
+    finish();
+    say("writing-error", `${written ? "Not finished" : "Not written"}: ${outcome.message}.`);
+  } else if (!written) finish("The model wrote nothing.");
+  else {
+    finish(
+      outcome.finish_reason === "length" && "The text was cut off at the server’s limit on length.",
+      outcome.watermark?.detectable === false && "This text carries too little of the mark to be detected. A longer one would carry more.",
+    );
+  }
+};
+$("stop").onclick = () => {
+  finish(written ? "Stopped. The text is not finished, and may be too short to be detected." : "Stopped.");
+  $("prompt").focus({ preventScroll: true });
+};
+$("copy").onclick = async () => {
+  try {
+    await navigator.clipboard.writeText(written);
+    say("copied", "Copied.");
+  } catch { // a page that comes over plain HTTP has no clipboard
+    getSelection().selectAllChildren($("draft"));
+    say("copied", document.execCommand("copy") ? "Copied." : "The text is selected; press Ctrl+C.");
+  }
 };
 $("check-draft").onclick = () => {
-  $("text").value = $("draft").textContent;
+  $("text").value = written;
   keepText();
   checkText($("text").value);
 };

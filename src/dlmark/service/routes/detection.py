@@ -59,13 +59,13 @@ async def detect_file(
     judge: TheJudge,
     caller: TheCaller,
     name: Annotated[str, Query(max_length=255, description="Its suffix gives the format.")],
-    field: Annotated[_Name, Query(description="The column, such as body or meta.body.")] = "text",
+    field: Annotated[_Name | None, Query(description="The one column, such as meta.body.")] = None,
     id_field: Annotated[_Name | None, Query(description="The column that names a row.")] = None,
     encoding: Annotated[_Name | None, Query(description="Told from the file if not given.")] = None,
     locate: bool = False,
     cells: Annotated[bool, Query(description="Give each row's short cells, to name it.")] = False,
 ) -> Any:
-    """Judge the file that is the request's body. Each row of a table counts as a text."""
+    """Judge the file that is the request's body. Each cell of prose counts as a text."""
     # A form parser would spool the upload to disk.
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise HTTPException(415, "send the file as the body itself, as curl --data-binary does")

@@ -1,4 +1,4 @@
-"""All that the assistant wrote is judged, and nothing that the user wrote."""
+"""All prose in a record is judged, except what a user, the system or a tool put in."""
 
 import json
 
@@ -6,13 +6,17 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
-from helpers import PROSE
-from test_documents import as_xlsx, read, saved
+from helpers import PROSE, SMOLLM, json_lines
+from hypothesis import given
+from hypothesis import strategies as st
+from test_documents import CASES, RUSSIAN, as_xlsx, read, saved
 from test_headers import as_csv
 
-from dlmark.documents import Document
+from dlmark import Key
+from dlmark.documents.base import Skipped
 
-ASKED, THOUGHT, SAID = "the user's words", "a thought", 'an "answer"'
+MARKED = (CASES / "layered" / "marked.txt").read_text()
+ASKED, THOUGHT, SAID = "the words of a user", "a thought", 'an "answer"'
 PLAIN = [
     {"role": "user", "content": ASKED},
     {"role": "assistant", "reasoning": THOUGHT, "content": SAID, "tool_calls": None},
@@ -123,11 +127,11 @@ def test_an_export_needs_no_option(kind):
     ids=["JSON", "Python", "NumPy", "LangChain"],
 )
 def test_a_chat_in_a_cell_under_any_heading(cell):
-    for heading, field in (("messages", "text"), ("log", "text"), ("log", "log"), ("text", "text")):
+    for heading, field in (("messages", None), ("log", "text"), ("log", "log"), ("text", None)):
         [found] = read(as_csv([["", heading], [0, cell]]), "a.csv", field)
         assert (found.text, found.field) == (f"{THOUGHT}\n\n{SAID}", heading)
-    [problem] = read(as_csv([["messages"], [cell[:-9]]]), "a.csv")
-    assert "cut off" in problem.reason
+    [damaged] = read(as_csv([["messages"], [cell[:-9]]]), "a.csv")
+    assert "cut off" in damaged.gaps[0]
 
 
 def test_a_chat_in_parquet_under_any_heading():
@@ -144,18 +148,103 @@ def test_a_row_for_each_turn():
     ]
     for file in ((as_xlsx(rows), "a.xlsx"), (json.dumps(turns).encode(), "a.json")):
         users, assistants = read(*file)
-        assert (users.text, len(users.unread), assistants.text) == ("", 1, SAID)
+        assert (type(users), assistants.text) == (Skipped, SAID)
+    [asked_for] = read(json.dumps({"role": "user", "text": ASKED}).encode(), "a.json", "text")
+    assert asked_for.text == ASKED
 
 
 def test_other_records_are_not_taken_for_chats():
     post = {"body": PROSE, "tags": ["ai", "ml"], "comments": [{"author": "bot", "text": "Hi"}]}
     labelled, quoting = {"author": "human", "text": ASKED}, {"text": json.dumps(PLAIN[:1])}
     first, second, third = read(json.dumps([post, labelled, quoting]).encode(), "a.json")
-    assert not isinstance(first, Document)
+    assert (first.text, first.field) == (PROSE, "body")
     assert (second.text, third.text) == (ASKED, quoting["text"])
 
 
-def test_prose_under_an_unknown_name_in_a_turn_is_named():
-    turn = {"role": "assistant", "content": SAID, "draft": PROSE}
-    [found] = read(json.dumps({"messages": [turn]}).encode(), "a.json")
-    assert (found.text, "'draft'" in found.gaps[0]) == (SAID, True)
+NAMES = st.sampled_from(["a", "draft", "result", "payload", "data", "output", "metadata", "x.y"])
+
+
+@given(
+    st.recursive(
+        st.just(MARKED),
+        lambda inner: st.one_of(
+            st.builds(lambda name, one: {name: one, "n": 1}, NAMES, inner),
+            st.builds(lambda name, one: {"role": "Helper 2", name: one}, NAMES, inner),
+            st.builds(lambda one: [{"role": "user", "content": RUSSIAN}, one], inner),
+            st.builds(lambda one: {"prompt": RUSSIAN, "log": json.dumps({"b": one})}, inner),
+        ),
+        max_leaves=5,
+    )
+)
+def test_prose_is_found_in_any_structure_and_an_input_is_not(value):
+    assert [one.text for one in read(json.dumps({"a": value}).encode(), "a.json")] == [MARKED]
+
+
+def test_an_input_is_known_only_beside_an_answer():
+    rows = [{"input": MARKED}, {"input": MARKED, "output": "Yes"}]
+    rows.append({"role": "user", "content": RUSSIAN, "response": MARKED})
+    found = read(json.dumps(rows).encode(), "a.json")
+    assert [(one.text, one.left_out) for one in found] == [
+        (MARKED, ()),
+        ("Yes", ("input",)),
+        (MARKED, ("content",)),
+    ]
+
+
+def chunk(piece, index=0):
+    return {"id": "a", "choices": [{"index": index, "delta": {"content": piece}}]}
+
+
+PIECES = [RUSSIAN[start : start + 7] for start in range(0, len(RUSSIAN), 7)]
+STREAMS = {
+    "chat": [chunk(piece) for piece in PIECES],
+    "two answers in turns": [chunk(piece, index) for piece in PIECES for index in (0, 1)],
+    "completions": [{"id": "a", "choices": [{"text": piece}]} for piece in PIECES],
+    "responses": [{"type": "response.output_text.delta", "delta": piece} for piece in PIECES],
+    "drafts": [{"draft": "\u2591 a b c d"}, {"draft": RUSSIAN}, {"text": RUSSIAN}],
+    "Ollama": [{"model": "m", "response": piece, "done": False} for piece in PIECES],
+}
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+def test_a_saved_stream_is_one_answer(kind):
+    lines = list(map(json.dumps, STREAMS[kind]))
+    events = "".join(f"event: a\r\ndata: {line}\r\n\r\n" for line in lines) + "data: [DONE]\r\n"
+    files = {
+        "a.txt": events.encode("utf-16"),
+        "a.json": events.encode("utf-8-sig"),
+        "a.jsonl": "\n".join(lines).encode(),
+        "list.json": json.dumps(STREAMS[kind], indent=1).encode(),
+        "inner.json": json.dumps({"events": STREAMS[kind]}).encode(),
+    }
+    for name, data in files.items():
+        assert [one.text for one in read(data, name)] == [RUSSIAN], name
+
+
+def test_an_answer_is_read_as_a_record_under_any_suffix():
+    answer = json.dumps({"choices": [{"text": RUSSIAN}]}, indent=1)
+    assert [one.text for one in read(answer.encode(), "answer.txt")] == [RUSSIAN]
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "whereabouts"),
+    [
+        ("librechat-two-models.json", "messages", {"places": ["messages.3.text"]}),
+        ("request-log.jsonl", "completion", {"id": "r1"}),
+        ("gemini-cli.json", "messages", {"places": ["messages.1.content"]}),
+        ("api-response.json", "output", {"places": ["output.0.content.0.text"]}),
+        ("turn-rows.jsonl", None, None),
+        ("two-cell-title.csv", "Essay", {"cells": {"Name": "Pupil B"}, "row": 4}),
+        ("no-header.csv", "column B", {"cells": {"column A": "Student A"}, "row": 1}),
+        ("two-answers.csv", "Question 2", {"cells": {"Name": "Pupil B"}, "row": 3}),
+        ("two-columns.pdf", None, {}),
+    ],
+)
+def test_a_sample_is_found_where_it_stands(name, field, whereabouts, run, tmp_path):
+    Key.create("layered", SMOLLM, secret=bytes(range(32))).save(key := tmp_path / "a.key")
+    status, out, err = run("detect", CASES / "layered" / name, "--key", key, "--json")
+    flagged = [one for one in json_lines(out) if one["watermarked"]]
+    assert (status, "cannot read" in err, len(flagged)) == (0, False, whereabouts is not None)
+    for one in flagged:
+        assert (one.get("field"), one["confirmed"]) == (field, True)
+        assert whereabouts.items() <= one.items()
