@@ -79,6 +79,7 @@ $("sign-out").onclick = () => {
   $("token").focus();
   say("session", "Signed out. The page was cleared.");
 };
+history.scrollRestoration = "manual"; // no result outlives a reload, and the next message must be seen
 if (kept("signed in")) {
   keep("signed in", false);
   say("error", "The page was loaded again, so you were signed out and it was cleared.");
