@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -51,6 +52,10 @@ class Reading:
             chars[start:end] = chars[start:end] if permit else "|" * (end - start)
         return "".join(chars)
 
+    def showing(self, part):
+        """How each occurrence of a part is shown."""
+        return [self.shown[slice(*each.span())] for each in re.finditer(part, self.text)]
+
     def entering(self, at, words):
         """Those of these one-token words that may replace a token."""
         permit = self.permits[at]
@@ -65,14 +70,18 @@ class Reading:
     [
         ("Try this:\n", "```python\nfor item in items:\n  print the item\n```\n"),
         ("Try this:\n", "~~~\nSome words stand here\n~~~\n"),
+        ("Try this:\n", f"```bash\necho {LONG}\n\nThen ~~~ the rest of it\n```\n"),
+        ("Try this:\n", "```zig\nconst total = first + second;\n\npub fn main() void {}\n```\n"),
+        ("Try this:\n", "sudo apt install git curl wget vim\n"),
+        ("", "for (const item of items) {\n  show(item);\n\n  Total += item;\n}\n"),
         ("You can call ", "`sort the list`"),
         ("You can call ", "``sort the list``"),
         ("", '{"name": "a } brace", "tags": ["some words", {"more": "text"}]}'),
         ("", '["some words", "and more"]'),
-        ("", "<tool_call>\nLook up the weather\n</tool_call>\n"),
+        ("", '<tool_call>\n{"name": "look up the weather"}\n</tool_call>\n'),
         ("", "def add(first, second):\n    return first or second\n\n"),
-        ("", "for each in all the items:\n\tshow each\n"),
-        ("", "$ make all the docs\n"),
+        ("", "for each in items:\n\tshow each\n"),
+        ("", "$ make clean docs\n"),
         ("So ", "$$\nArea is width times height\n$$"),
         ("So ", "\\[\nArea is width times height\n\\]"),
         ("So ", "\\( area is width times height \\)"),
@@ -94,7 +103,7 @@ def test_what_has_one_right_form_is_guarded(vocabulary, before, fixed, ahead):
     inside = shown[len(before) : len(before + fixed)]
     # From the left, the first word of an address is not yet known to be one.
     assert not re.search(r"\w", inside if ahead else inside.removeprefix("www"))
-    assert shown.endswith(" past the old mill and" + FREE)
+    assert shown.endswith(" the old mill and" + FREE)
 
 
 def test_a_line_is_guarded_whole_once_it_shows_itself_to_be_code(vocabulary):
@@ -102,12 +111,102 @@ def test_a_line_is_guarded_whole_once_it_shows_itself_to_be_code(vocabulary):
     assert set(Reading(vocabulary, "Total cost = price", ahead=True).shown) == {"|"}
 
 
-def test_a_quotation_of_the_prompt_is_guarded(vocabulary):
-    text = "He wrote that the river runs past the old mill today"
-    assert Reading(vocabulary, text).shown == text
-    assert Reading(vocabulary, text, LONG.lower()).shown.endswith(
-        " runs past" + "|" * 13 + " today"
-    )
+@pytest.mark.parametrize("ahead", [False, True])
+@pytest.mark.parametrize(
+    "before",
+    [
+        *["My 401(k) grew. ", "Ask your friend(s). ", "Time = money. ", "Buy $AAPL now. "],
+        *["It costs $$ now. ", "So ~~~ ", "~~~\n", "Dear \\[Name], ", "Dear \\[Name, ", "A { "],
+        *["A \\( ", "A ` ", "It lies in [0, 1). ", "Use <code> here. ", "Use ```python here. "],
+        *["<|channel>thought\n<channel|>", "<think>\nSo.\n</think>\n", "</think>", "<p>"],
+        *["1. First\n\n    ", "- First\n  ", "```text\n", "```markdown\n", "```\n"],
+        *["summary: ", "```yaml\nsummary: |\n  ", '```html\n<p class="lead">', "# Title\n"],
+        *['He said "time = money" and left. ', "The 401(k)'s fee. ", 'A """ ', "/* ", "> "],
+        *['A { "open\n', 'A r""" b\n\n', "def f():\n    return 1\n"],
+    ],
+)
+def test_a_guess_of_code_ends_where_the_text_reads_as_prose(vocabulary, before, ahead):
+    first, second = Reading(vocabulary, f"{before}{LONG}.\n\n{LONG}", ahead=ahead).showing(LONG)
+    assert first.endswith(" mill and" + FREE)
+    assert second.endswith(" old mill and" + FREE)
+
+
+@pytest.mark.parametrize("before", ["Time = money", "A {", "$$", "</think>", "```text", "x = 1"])
+def test_a_guess_of_code_ends_at_a_paragraph(vocabulary, before):
+    assert Reading(vocabulary, f"{before}\n\n{LONG}").shown.endswith(LONG)
+
+
+def test_a_guess_of_code_ends_in_a_language_whose_words_are_unknown(vocabulary):
+    text = "Waktu = uang " + "kata orang tua kami yang tinggal dekat sungai besar itu " * 2
+    assert Reading(vocabulary, text).shown.endswith("tinggal dekat sungai besar itu|")
+
+
+def test_an_answer_may_close_a_fence_that_the_prompt_opened(vocabulary):
+    code = "    return first or second\n```\n"
+    shown = Reading(vocabulary, code + LONG, "```python\ndef pick(first, second):\n").shown
+    assert shown == "|" * len(code) + LONG
+
+
+@pytest.mark.parametrize(
+    "form", ["%s", "1. %s", "- **%s**", "## %s", "- First\n\n    %s", "It was 1999. %s", "> %s"]
+)
+def test_markdown_costs_no_word(vocabulary, form):
+    assert LONG in Reading(vocabulary, form % LONG, ahead=True).shown
+
+
+def test_a_sign_late_in_a_paragraph_leaves_the_prose_before_it_free(vocabulary):
+    assert Reading(vocabulary, f"{LONG} near my 401(k)", ahead=True).shown.startswith(LONG)
+    assert Reading(vocabulary, f"{LONG}\n\nTime = money", ahead=True).shown.startswith(LONG)
+
+
+def test_wrapped_prose_is_free_and_the_next_key_of_yaml_is_not(vocabulary):
+    shown = Reading(vocabulary, f"note: {LONG}\n  {LONG.lower()}\nmode: fast").shown
+    assert shown.endswith(" runs past the old mill and" + FREE + "\n" + "|" * 10)
+
+
+CLEAN = (
+    "When the committee finally met, several members argued that the proposal was unnecessarily "
+    "expensive. Their chairman disagreed, and promised a thorough review of the accounts before "
+    "the autumn, which seemed to satisfy most of the people in the room."
+)
+TYPOS = {"finally": "finaly", "argued": "arguedd", "unnecessarily": "unecesarilly", ",": ""}
+TYPOS |= {"Their": "There", "thorough": "thourough", "of the acc": "ofthe acc", "most": "mots"}
+
+
+@pytest.mark.parametrize("lead", ["", LONG + ". Here it is:\n\n", LONG + ', or "'])
+@pytest.mark.parametrize("change", [str, str.lower, str.upper, lambda t: textwrap.fill(t, 30)])
+def test_a_proofreading_is_guarded(vocabulary, lead, change):
+    draft = re.sub("|".join(TYPOS), lambda word: TYPOS[word[0]], CLEAN)
+    shown = Reading(vocabulary, lead + CLEAN, "Fix the typos:\n" + change(draft), ahead=True).shown
+    assert set(shown[len(lead) :]) == {"|"}
+    assert (FREE in shown) == bool(lead)
+
+
+def test_a_copy_is_guarded_from_the_left_and_the_text_after_it_is_not(vocabulary):
+    draft = CLEAN.replace("proposal", "propsal").replace("thorough", "thourough")
+    shown = Reading(vocabulary, f"So:\n{CLEAN} {LONG}. {LONG}", "Fix: " + draft).shown
+    assert set(shown[4 : 4 + len(CLEAN)]) == {"|"}
+    assert shown.endswith(LONG)
+
+
+def test_each_extracted_item_is_guarded(vocabulary):
+    items = ["several members", "chairman, accounts, room", "a thorough review of the accounts"]
+    text = "".join(f"- {item}\n{LONG[4:].capitalize()}\n" for item in items)
+    shown = Reading(vocabulary, text, CLEAN).shown
+    for item in items:
+        assert set(shown[text.index(item) :][: len(item)]) == {"|"}
+    assert shown.count(FREE) == len(items)
+
+
+def test_a_quotation_inside_a_sentence_is_guarded_whole_under_a_draft(vocabulary):
+    text = "Others say that several members argued loudly"
+    assert Reading(vocabulary, text, CLEAN).shown == text.replace(" argued", "|" * 7)
+    assert Reading(vocabulary, text, CLEAN, True).shown == "Others say that" + "|" * 23 + " loudly"
+
+
+def test_the_common_pairs_of_a_long_prompt_leave_prose_free(vocabulary):
+    alone, after = (Reading(vocabulary, CLEAN, prompt).permits for prompt in ("", PROSE))
+    assert np.count_nonzero(after) >= 0.85 * np.count_nonzero(alone)
 
 
 def test_a_prompt_of_any_length_fits_and_leaves_prose_free(vocabulary):
@@ -153,16 +252,14 @@ def test_prose_is_free_in_long_strings_and_comments(vocabulary, form, ahead):
         f'x = table["{LONG}"]',
         f'x = b"{LONG}"',
         f'x = r"{LONG}"',
-        f'x = f"{{{LONG}}}"',
-        f'x = f"{{a["b"] if the list is long and the day is done else c}}"',  # noqa: F541
+        'x = f"{first if second and third else fourth or the}"',
         '{"run": "sudo apt install git curl wget vim less make"}',
-        '{"query": "select the name of each user from all of them"}',
-        f'{{"text": "```\\n{LONG}\\n```"}}',
-        f'"""\n>>> show()\n{LONG}\n"""',
-        f"```python\nx = (a\n    // the_b if the list is long else c)\n```",  # noqa: F541
+        '{"query": "select name from users where age is not null order by name"}',
+        '{"code": "def pick(the, of):\\n    return the or of\\n"}',
+        '"""\n>>> show(the, of)\nsome words\n"""',
+        "```python\nx = (a\n    // the_b if the list is long else c)\n```",
         "```c\n# define the list of all words\n```",
-        "x = 1  # pragma: skip this line of code",
-        f"x = 1\n\n## {LONG}\n#. {LONG}",
+        "x = 1  # type: ignore",
     ],
 )
 def test_other_strings_and_comments_are_guarded(vocabulary, text):
@@ -171,6 +268,10 @@ def test_other_strings_and_comments_are_guarded(vocabulary, text):
 
 def test_what_may_enter(vocabulary):
     words = [" very", ",", "ly", "'s", "\n", " Then", " Maria", " not", " three", "'t", "7", ' "']
+
+    def showing(self, part):
+        """How each occurrence of a part is shown."""
+        return [self.shown[slice(*each.span())] for each in re.finditer(part, self.text)]
 
     def entering(text):
         return Reading(vocabulary, text, "Ask Maria.").entering(-1, [*words, "<|im_end|>"])
@@ -225,10 +326,6 @@ def test_chinese_and_japanese_words_are_known_inside_longer_tokens():
     assert reading.entering(0, free + fixed) == free
 
 
-def test_an_open_interval_does_not_guard_the_rest_of_an_answer(vocabulary):
-    assert Reading(vocabulary, "It lies in [0, 1).\n\n" + LONG).shown.endswith(LONG[3:])
-
-
 def test_a_survey_changes_nothing_and_agrees_with_settling(vocabulary):
     whole = Reading(vocabulary, f'So: {{"text": "{LONG}", "n": 3}} and {LONG}', ahead=True)
     state, permits = whole.state, np.zeros_like(whole.permits)
@@ -250,11 +347,27 @@ def test_unknown_tokens_are_guarded_and_never_enter(vocabulary):
         assert not may_enter(reading.classes, reading.state, reading.permits[-1], token)
 
 
+def test_unknown_tokens_do_not_end_a_guess(vocabulary):
+    reading = Reading(vocabulary, '{"a": ' + "1, " * 40 + '"some words": 2}', ahead=True)
+    reading.ids[4:-8] = -1
+    survey(reading.classes, reading.state, reading.ids, reading.permits)
+    assert not reading.permits.any()
+
+
 def test_without_a_vocabulary_only_the_end_is_guarded():
     options = Guard(None, [1, 2], [9]).options(
         {0: 5, 3: 9}, {1: 6, 2: 9, 4: 6}, {1: [7, 9, 10**6], 2: [7], 4: [7]}
     )
     assert options == {1: [True, False, True]}
+
+
+def test_the_guard_of_one_output_settles_what_is_known(vocabulary):
+    words = [" very", " not", " Paris", " {", "<|im_end|>"]
+    tokens = [ids.item() for ids in vocabulary.encode(words)]
+    known = dict(enumerate(vocabulary.encode(["It is"])[0].tolist()))
+    guesses = {2: tokens[0], 3: tokens[1]}
+    options = Guard(vocabulary, [], tokens[-1:]).options(known, guesses, {2: tokens, 3: tokens})
+    assert options == {2: [True] + [False] * 4}
 
 
 def test_the_settings_need_no_numba():

@@ -1,7 +1,8 @@
 """What steering leaves alone, because it has one right form. This package needs Numba.
 
 An output is read once, from the left, into one row of numbers. `spans` follows code, strings and
-formulas there, and `spelling` the word at hand.
+formulas there, `prose` says where they end, `spelling` follows the word at hand, and `prompt` the
+copies of the prompt.
 """
 
 from dlmark.marking.guard.classes import Classes, classes_of

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlmark.core.arrays import Ints
+from dlmark.core.compiled import inlined
 from dlmark.core.vocabulary import Vocabulary
 from dlmark.marking.guard import lexicon, words
 
@@ -16,6 +17,7 @@ from dlmark.marking.guard import lexicon, words
 # A PIECE is part of a character. A BREAK is a sign that parts words as a space does.
 LOWER, UPPER, PIECE, WIDE, BREAK, SPACE, NEWLINE, DIGIT, SIGN = range(9)
 KIND_BITS = 4
+KIND = (1 << KIND_BITS) - 1
 
 # A token's entry. It enters where a permit has each of its first four bits.
 ENTERS, CAPITAL = 1, 2
@@ -30,7 +32,7 @@ HASH_SHIFT = START_SHIFT + START_BITS  # of its word, if it has letters alone
 
 _WIDE = re.compile("[\u3000-\u9fff\uff00-\uffef]")
 _PUNCTUATION = re.compile("[.,;:!?\u3001\u3002\uff0c\uff01\uff1f\uff1a\uff1b-]")
-_SYNTAX = re.compile("['\u2019][a-z]*|\n+")
+_SYNTAX = re.compile("['\u2019][a-z]*|[.!?]?\n+")
 _NEGATING = frozenset(["t", "'t", "\u2019t"])
 
 
@@ -45,13 +47,23 @@ def classes_of(vocabulary: Vocabulary | None) -> Classes:
     if vocabulary is None:
         return Classes(np.zeros(0, np.int64), np.zeros(0, np.int32))
     texts = _spellings(vocabulary)
-    entries = np.array([*map(_entry, texts), 0], np.int64)
+    entries = np.array([*map(_entry, texts, range(len(texts))), 0], np.int64)
     entries |= np.cumsum([0, *map(len, texts)]) << START_SHIFT
     codes = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32)
     used = np.flatnonzero(np.bincount(codes))
     characters = np.zeros(used[-1] + 1, np.int32)
     characters[used] = [ord(char.lower()[0]) << KIND_BITS | _kind(char) for char in map(chr, used)]
     return Classes(np.concatenate([lexicon.table(), entries]), characters[codes])
+
+
+@inlined
+def look_up(entries: Ints, token: int) -> tuple[int, int, int]:
+    """A token's entry, and where its characters start and stop. An unknown token has none."""
+    if not 0 <= token < len(entries) - lexicon.SLOTS - 1:
+        return 0, 0, 0
+    mask = (1 << START_BITS) - 1
+    entry, following = entries[lexicon.SLOTS + token], entries[lexicon.SLOTS + token + 1]
+    return entry, entry >> START_SHIFT & mask, following >> START_SHIFT & mask
 
 
 def _spellings(vocabulary: Vocabulary) -> list[str]:
@@ -80,17 +92,18 @@ def _kind(char: str) -> int:
     return SIGN
 
 
-def _entry(text: str) -> int:
+def _entry(text: str, token: int) -> int:
     word = text.removeprefix(" ")
     if not (word.isalpha() or (word and all(_kind(char) <= UPPER for char in word))):
         if _PUNCTUATION.fullmatch(text):
             return PLAIN | ENTERS | GLUES * (text == "-")
         if _SYNTAX.fullmatch(text) and text not in _NEGATING:
-            return PLAIN | ENTERS | SYNTAX | GLUES * (text[0] != "\n")
+            return PLAIN | ENTERS | SYNTAX | GLUES * (text[-1] != "\n")
         return 0
     if not word.isascii() and _WIDE.search(word):
         is_fixed = words.WIDE_FIXED.search(words.WIDE_HARMLESS.sub("", word))
-        return (PLAIN | ENTERS) * (not is_fixed) | HOLDS_NEXT * word.endswith(words.WIDE_OPEN)
+        entry = (PLAIN | ENTERS) * (not is_fixed) | HOLDS_NEXT * word.endswith(words.WIDE_OPEN)
+        return entry | lexicon.hash_of(word) << HASH_SHIFT
 
     lower = word.lower()
     meaning = lexicon.meanings().get(lower, 0)
@@ -98,4 +111,5 @@ def _entry(text: str) -> int:
     entry |= LOCAL * (meaning >= lexicon.LOCAL) | SIMPLE * (text == f" {lower}" and text.isascii())
     if not (meaning & lexicon.FIXED or text in _NEGATING):
         entry |= ENTERS
-    return entry | lexicon.hash_of(lower) << HASH_SHIFT
+    # All pieces of characters are spelt alike.
+    return entry | lexicon.hash_of(f"{token}" if "\ufffd" in word else lower) << HASH_SHIFT

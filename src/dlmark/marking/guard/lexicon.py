@@ -14,7 +14,7 @@ HASH_BITS, _SLOT_BITS = 30, 13
 SLOTS = 1 << _SLOT_BITS
 
 # A word's meaning. Bit LOCAL << n says that it is fixed amid language n, which counts from 1.
-FIXED, COMMON, KEYWORD, TAG, STRING_PREFIX = 1, 2, 4, 8, 16
+FIXED, COMMON, KEYWORD, STRING_PREFIX = 1, 2, 4, 8
 HASH_DIALECT, SLASH_DIALECT, DASH_DIALECT = 32, 64, 96
 DIALECT = 96
 LANGUAGE_SHIFT = 7  # four bits: the language that a common word gives away
@@ -25,7 +25,7 @@ _STEM = 5  # letters that give a fixed word away, before it is finished
 
 @register_jitable(_nrt=False)
 def extended(hashed: int, code: int) -> int:
-    """The hash of a sequence, with one more character or token."""
+    """The hash of a sequence, with one more character or word."""
     return ((hashed ^ hashed >> 15) + code) * 0x278DDE6D & (1 << HASH_BITS) - 1
 
 
@@ -38,7 +38,6 @@ def meanings() -> dict[str, int]:
     lists = [
         (words.PROSE_WORDS, COMMON),
         (words.KEYWORDS, KEYWORD),
-        (words.TAGS, TAG),
         (words.STRING_PREFIXES, STRING_PREFIX),
         (words.HASH_DIALECTS, HASH_DIALECT),
         (words.SLASH_DIALECTS, SLASH_DIALECT),

@@ -93,7 +93,7 @@ LANGUAGES = {
         "",
     ),
 }
-PROSE_WORDS = "of to an by at on"  # common in prose, of no one language
+PROSE_WORDS = "of to an at this we he she was but there"  # common in prose, of no one language
 
 # Chinese and Japanese have no spaces, so these are sought inside a token.
 WIDE_FIXED = re.compile(
@@ -106,16 +106,18 @@ WIDE_HARMLESS = re.compile(
 )
 WIDE_OPEN = ("な", "ま")  # the next character decides between a verb and its negation
 
+# Words that code sets directly beside a name.
 KEYWORDS = (
-    "def class import from return function const let var func fn package public select insert "
-    "if elif else for while with try except finally raise assert del async await"
+    "if elif else for while in is not and or as with from import def class lambda return yield "
+    "await async assert del raise except const let var new select where"
 )
-TAGS = "tool tools toolcall function functions python code pre"
 STRING_PREFIXES = "f r b u t rb br rf fr"
-# The names that a fence may give its language, by how a comment starts there.
-HASH_DIALECTS = "python py bash sh shell zsh yaml yml toml ruby rb r perl dockerfile makefile julia"
+# The programming languages that a fence may name, by how a comment starts there.
+HASH_DIALECTS = (
+    "python py bash sh shell zsh powershell toml ruby rb r perl dockerfile makefile julia elixir"
+)
 SLASH_DIALECTS = (
     "javascript js jsx typescript ts tsx c cpp cs csharp java kotlin scala swift go rust php dart "
-    "css scss jsonc"
+    "css scss json jsonc"
 )
 DASH_DIALECTS = "sql lua haskell"
