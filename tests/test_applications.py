@@ -18,9 +18,8 @@ from serving import ALL, WRITER, wait_until
 
 from dlmark.models.calls import CallFormat
 from dlmark.service.openai.store import Shelf, new_store
-from dlmark.service.writing import validation
 from dlmark.service.writing.answers import FormedAnswer
-from dlmark.service.writing.messages import Ending, Form
+from dlmark.service.writing.messages import Brief, Ending, Form
 
 QUESTION, RESULT, ANSWER = "When is high water?", "06:40 in Brest", "High water is at 06:40."
 USER = [{"role": "user", "content": QUESTION}]
@@ -258,7 +257,12 @@ def test_an_answer_does_not_depend_on_how_it_arrives(server, cuts):
     written = f"<think>a</think>\n\nIs 1 < 2?\n{call(port='a')}\n{call()}\n"
     server.use(TEMPLATES["json"])
     calls = CallFormat.of(server.writer.model)
-    answer = FormedAnswer(lambda: calls.parser("", TOOLS), Form(TOOLS), "", None, {})
+    answer = FormedAnswer(
+        lambda: calls.parser("", TOOLS),
+        Brief([], {}, form=Form(TOOLS)),
+        "",
+        server.writer._validator,
+    )
     edges = [0, *sorted(cuts)]
     deltas = [answer.add(written[start:end]) for start, end in pairwise(edges)]
     last, ending = asyncio.run(answer.end(written[edges[-1] :], Ending("stop", "", 0, True, 0)))
@@ -348,8 +352,8 @@ def test_a_schema_fetches_nothing(site):
 def test_a_schema_that_runs_for_ever_is_stopped(site, monkeypatch):
     site.script.says(f'"{"a" * 60}!"')
     with monkeypatch.context() as patch:
-        patch.setattr(validation, "SECONDS", 0.3)
-        with pytest.raises(openai.BadRequestError, match="seconds to check"):
+        patch.setattr(site.writer._validator._workers, "seconds", 0.3)
+        with pytest.raises(openai.BadRequestError, match=r"limit of 0\.3 seconds"):
             chat(site, response_format=format_of({"pattern": "^(a+)+$"}))
     assert chat(site, response_format=format_of({"pattern": "^a+!$"})).finish_reason == "stop"
 

@@ -4,6 +4,7 @@ import pytest
 
 from dlmark.bench import programs
 from dlmark.bench.presets.json_answers import prose_words
+from dlmark.core.processes import Workers
 from dlmark.errors import InputError
 
 RIGHT = "import math\ngcd = math.gcd\n"
@@ -28,7 +29,7 @@ def test_a_program_that_never_ends_is_stopped(monkeypatch):
 
 def test_a_system_without_limits_is_refused(monkeypatch):
     programs.check_limits()
-    monkeypatch.setattr(programs, "_RUNNER", programs._RUNNER.replace("RLIMIT_", "ABSENT_"))
+    monkeypatch.setattr(programs, "Workers", lambda **_: Workers())
     with pytest.raises(InputError, match="cannot limit"):
         programs.check_limits()
 

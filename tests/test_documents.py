@@ -505,7 +505,7 @@ def test_small_files_that_unpack_to_gigabytes_are_refused_under_a_cap_on_memory(
 
 def test_a_reader_that_runs_too_long_is_ended_and_the_next_file_is_read(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(confined, "MOST_SECONDS", 0.1)
+        patch.setattr(confined._READER, "seconds", 0.1)
         with pytest.raises(TooLargeError, match=r"limit of 0\.1 seconds"):
             confined.confined(sum, range(10**12))
     assert texts(as_rtf("one two"), "a.rtf")[0].split() == ["one", "two"]

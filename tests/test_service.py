@@ -11,6 +11,7 @@ import httpx
 import psutil
 import pytest
 from helpers import marked_text
+from serving import wait_until
 
 from dlmark import detect, judge
 from dlmark.bench.local_server import local_server
@@ -284,9 +285,9 @@ def test_files_are_checked_again_after_an_idle_worker_is_killed(server, anyone):
         for child in psutil.Process().children()
         if str(server.log.parent) in str(child.cmdline())
     ]
-    workers = [child for child in own.children() if "spawn_main" in str(child.cmdline())]
+    workers = [child for child in own.children() if "core.processes" in str(child.cmdline())]
     workers[0].kill()
-    psutil.wait_procs(workers[:1], timeout=30)
+    wait_until(lambda: (workers[0].status(), workers[0].num_threads()) == (psutil.STATUS_ZOMBIE, 1))
     assert upload(anyone, "a.txt", "Some words.").is_success
 
 

@@ -1,32 +1,20 @@
 """Small programming tasks with tests, and running a model's answer against them."""
 
 import ast
+import builtins
+import os
 import re
-import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
+from typing import Any
 
+from dlmark.core.processes import Workers
 from dlmark.errors import InputError
 
 SECONDS, MEGABYTES = 10, 512
-_PASSED = 42  # an answer that merely exits gives 0
 _FENCED = re.compile(r"```(?:python|py)?\n(.*?)(?:```|\Z)", re.DOTALL)
-# This stops a model's blunders, and is no sandbox: code that is meant to get out can.
-_RUNNER = f"""
-import builtins, resource, sys
-for name, most in ("AS", {MEGABYTES} << 20), ("CPU", {SECONDS}), ("FSIZE", 0), ("CORE", 0):
-    resource.setrlimit(getattr(resource, "RLIMIT_" + name), (most, most))
-def only(name, *rest, real=builtins.__import__, **more):
-    if name not in ("math", "re", "collections", "itertools", "functools", "string", "typing"):
-        raise ImportError(name)
-    return real(name, *rest, **more)
-barred = ("open", "exec", "eval", "compile", "input", "breakpoint", "exit", "quit")
-safe = dict(item for item in vars(builtins).items() if item[0] not in barred)
-scope = dict(__builtins__=dict(safe, __import__=only), __name__="answer")
-exec(sys.stdin.read(), scope)
-sys.exit({_PASSED} if eval(sys.argv[1], scope) is True else 1)
-"""
+_MODULES = ("math", "re", "collections", "itertools", "functools", "string", "typing")
+_BARRED = ("open", "exec", "eval", "compile", "input", "breakpoint", "exit", "quit")
 
 
 @dataclass(frozen=True)
@@ -52,8 +40,8 @@ def is_valid_python(answer: str) -> bool:
 
 
 def check_limits() -> None:
-    """Where the limits cannot be set, every answer would seem wrong."""
-    if not _passes("", "True"):
+    """Or every answer would seem wrong, or run without limits."""
+    if not _passes("", "True") or _passes(f"bytes({MEGABYTES} << 20)", "True"):
         raise InputError("--run-model-code: this system cannot limit a program's time and memory")
 
 
@@ -62,20 +50,33 @@ def _code_of(answer: str) -> str:
 
 
 def _passes(code: str, test: str) -> bool:
-    with tempfile.TemporaryDirectory() as folder:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Workers(seconds=SECONDS, megabytes=MEGABYTES) as worker,
+    ):
         try:
-            result = subprocess.run(
-                [sys.executable, "-I", "-S", "-c", _RUNNER, test],
-                input=code.encode(errors="replace"),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd=folder,
-                env={},
-                timeout=SECONDS,
-            )
-        except subprocess.TimeoutExpired:
+            return worker.run(_run, code, test, folder)
+        except (ValueError, OSError):  # whatever it raises, and either limit
             return False
-    return result.returncode == _PASSED
+
+
+def _run(code: str, test: str, folder: str) -> bool:
+    """This stops a model's blunders, and is no sandbox: code that is meant to get out can."""
+    import resource
+
+    os.chdir(folder)
+    os.environ.clear()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+    allowed = {name: value for name, value in vars(builtins).items() if name not in _BARRED}
+    scope = {"__builtins__": allowed | {"__import__": _import}, "__name__": "answer"}
+    exec(code, scope)
+    return eval(test, scope) is True
+
+
+def _import(name: str, *rest: Any, **more: Any) -> Any:
+    if name not in _MODULES:
+        raise ImportError(name)
+    return __import__(name, *rest, **more)
 
 
 TASKS = [

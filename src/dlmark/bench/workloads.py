@@ -1,11 +1,9 @@
 """Work to be measured in a process of its own. Only the sampling imports PyTorch."""
 
 import json
-import multiprocessing
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import cycle, islice
 from pathlib import Path
@@ -14,7 +12,7 @@ from typing import Any
 import psutil
 
 from dlmark.bench.timing import seconds
-from dlmark.core.processes import become_worker
+from dlmark.core.processes import Workers
 from dlmark.core.vocabulary import Vocabulary
 from dlmark.detection.detector import detect, detect_stream
 from dlmark.key import Key
@@ -49,8 +47,8 @@ def peak_memory(pid: int | None = None) -> Iterator[list[int]]:
 
 def measure(prepare: Callable[..., Work], *arguments: Any) -> tuple[float, int]:
     """The seconds and the peak bytes of the work that `prepare` returns."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), become_worker) as pool:
-        return pool.submit(_measure, prepare, *arguments).result()
+    with Workers() as worker:
+        return worker.run(_measure, prepare, *arguments)
 
 
 def _measure(prepare: Callable[..., Work], *arguments: Any) -> tuple[float, int]:

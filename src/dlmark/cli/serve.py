@@ -141,7 +141,7 @@ def run(options: argparse.Namespace) -> int:
 
 def make_server(options: argparse.Namespace) -> "Server":
     """All that can be checked is checked before the weights are loaded."""
-    require_extra("serve", "fastapi", "uvicorn", "pebble")
+    require_extra("serve", "fastapi", "uvicorn")
     # Batches are small here, and the other cores have requests and uploads to see to.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     from dlmark.receipts import Signer

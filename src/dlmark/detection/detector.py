@@ -49,6 +49,7 @@ class _Try:
     ids: Ints
     reading: Reading | None = None
     encoded: Encoded | None = None
+    reads_tag: bool = True
 
     @property
     def is_for_passages(self) -> bool:
@@ -60,34 +61,41 @@ _Outcomes = dict[_Try, tuple[Score, list[Passage]]]
 
 
 @overload
-def detect(texts: Text, key: Keys, *, fpr: float = ..., locate: bool = ...) -> Detection: ...  # type: ignore[overload-overlap]
+def detect(
+    texts: Text, key: Keys, *, fpr: float = ..., locate: bool = ..., tags: bool = ...
+) -> Detection: ...  # type: ignore[overload-overlap]
 @overload
 def detect(
-    texts: Iterable[Text], key: Keys, *, fpr: float = ..., locate: bool = ...
+    texts: Iterable[Text], key: Keys, *, fpr: float = ..., locate: bool = ..., tags: bool = ...
 ) -> list[Detection]: ...
 def detect(
-    texts: Any, key: Keys, *, fpr: float = DEFAULT_FPR, locate: bool = False
+    texts: Any, key: Keys, *, fpr: float = DEFAULT_FPR, locate: bool = False, tags: bool = True
 ) -> Detection | list[Detection]:
     """Look for the mark of one key, or of any of several, in a text or in each of many.
 
     A text is a string, or token ids as a list, array or tensor. `fpr` is the share of texts
     written without the key that may be flagged. `locate` also searches for marked passages.
     A key whose tokenizer is not to be had is named in `keys_not_tried`, unless all are so.
+    `tags=False` saves reading the tag, which is slow under a key with thousands.
     """
-    return _one_or_many(texts, key, fpr, _Search.EVEN if locate else _Search.NONE)
+    return _one_or_many(texts, key, fpr, _Search.EVEN if locate else _Search.NONE, tags)
 
 
 @overload
-def judge(texts: Text, key: Keys, *, fpr: float = ...) -> Detection: ...  # type: ignore[overload-overlap]
+def judge(texts: Text, key: Keys, *, fpr: float = ..., tags: bool = ...) -> Detection: ...  # type: ignore[overload-overlap]
 @overload
-def judge(texts: Iterable[Text], key: Keys, *, fpr: float = ...) -> list[Detection]: ...
-def judge(texts: Any, key: Keys, *, fpr: float = DEFAULT_FPR) -> Detection | list[Detection]:
+def judge(
+    texts: Iterable[Text], key: Keys, *, fpr: float = ..., tags: bool = ...
+) -> list[Detection]: ...
+def judge(
+    texts: Any, key: Keys, *, fpr: float = DEFAULT_FPR, tags: bool = True
+) -> Detection | list[Detection]:
     """Like `detect`, by the one rule of the command, of `scan` and of the service.
 
     A text of more than 128 tokens is judged whole at nine tenths of `fpr`, and searched for
     passages at one tenth. A shorter one is judged whole.
     """
-    return _one_or_many(texts, key, fpr, _Search.STANDARD)
+    return _one_or_many(texts, key, fpr, _Search.STANDARD, tags)
 
 
 def detect_stream(
@@ -102,7 +110,9 @@ def detect_stream(
     return _detections(texts, distinct_keys(key), fpr, _Search.EVEN if locate else _Search.NONE)
 
 
-def _one_or_many(texts: Any, key: Keys, fpr: float, search: _Search) -> Detection | list[Detection]:
+def _one_or_many(
+    texts: Any, key: Keys, fpr: float, search: _Search, tags: bool
+) -> Detection | list[Detection]:
     if hasattr(texts, "tolist"):
         texts = texts.tolist()
     if isinstance(texts, bytes) or not isinstance(texts, Iterable):
@@ -112,12 +122,12 @@ def _one_or_many(texts: Any, key: Keys, fpr: float, search: _Search) -> Detectio
     check_fpr(fpr)
     is_ids = isinstance(texts, Sequence) and texts and isinstance(texts[0], int | np.integer)
     if isinstance(texts, str) or is_ids:
-        return next(_detections([texts], distinct_keys(key), fpr, search))
-    return list(_detections(texts, distinct_keys(key), fpr, search))
+        return next(_detections([texts], distinct_keys(key), fpr, search, tags))
+    return list(_detections(texts, distinct_keys(key), fpr, search, tags))
 
 
 def _detections(
-    texts: Iterable[Any], keys: list[Key], fpr: float, search: _Search
+    texts: Iterable[Any], keys: list[Key], fpr: float, search: _Search, tags: bool = True
 ) -> Iterator[Detection]:
     tried = keys if len(keys) == 1 else usable(keys)
     untried = tuple(key.id for key in keys if key not in tried)
@@ -125,6 +135,8 @@ def _detections(
     for batch in batched(map(_checked, texts), len):
         by_key = [_tries(batch, one, search) for one in tried]
         tries = [list(chain(*groups)) for groups in zip(*by_key, strict=True)]
+        if not tags:
+            tries = [[replace(one, reads_tag=False) for one in own] for own in tries]
         for text, found in zip(batch, _verdicts(tries, fpr, search), strict=True):
             is_partial = _is_partial(text, found, tried)
             if is_partial or untried:
@@ -320,7 +332,7 @@ def _is_partial(text: str | Ints, found: Detection, keys: list[Key]) -> bool:
     rest = as_seen("".join(gaps)) if isinstance(text, str) else np.concatenate(gaps)
     if len(rest) < _LEAST_REST * len(as_seen(text) if isinstance(text, str) else text):
         return False
-    [outside] = _detections([rest], keys, _UNMARKED_FROM_P, _Search.NONE)
+    [outside] = _detections([rest], keys, _UNMARKED_FROM_P, _Search.NONE, tags=False)
     return not outside.watermarked and not outside.too_short
 
 
@@ -338,6 +350,8 @@ def _is_sealed(score: Score, fpr: float) -> bool:
 
 def _sure_tag(attempt: _Try, ids: Ints, score: Score, count: float, fpr: float) -> int | None:
     """Tags have independent tables, so a wrong one scores this high only by a false positive."""
+    if not attempt.reads_tag:
+        return None
     tag, log_p = attempt.key.engine.read_tag(ids, score)
     return tag if best_of(log_p, count) <= math.log(min(fpr, WRONG_TAG_RATE)) else None
 

@@ -1,15 +1,14 @@
 """Running a task on many shards, on local cores or on Ray."""
 
 import logging
-import multiprocessing
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import as_completed
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from dlmark.core.processes import become_worker
+from dlmark.core.processes import WorkerError, Workers
 from dlmark.errors import DlmarkError, first_line, require_extra
 from dlmark.scan.plan import Job, Shard
 
@@ -20,10 +19,9 @@ Run = Callable[[Task, list[Shard]], Iterator[tuple[int, int]]]
 _job: Job
 
 
-def _start(jobs: "multiprocessing.Queue[Job]") -> None:
+def _start(job: Job) -> None:
     global _job
-    become_worker()
-    _job = jobs.get()
+    _job = job
 
 
 def _do(task: Task, shard: Shard) -> int:
@@ -36,14 +34,7 @@ def usable_cores() -> int:
 
 @contextmanager
 def on_cores(job: Job, workers: int | None) -> Iterator[Run]:
-    workers, context = workers or usable_cores(), multiprocessing.get_context("spawn")
-    others = set(multiprocessing.active_children())
-    # Not as an argument: sending one this large to a worker that dies at its start never ends.
-    jobs = context.Queue()
-    jobs.cancel_join_thread()
-    for _ in range(workers):
-        jobs.put(job)
-    with ProcessPoolExecutor(workers, context, _start, (jobs,)) as pool:
+    with Workers(workers or usable_cores(), start=partial(_start, job)) as pool:
 
         def run(task: Task, shards: list[Shard]) -> Iterator[tuple[int, int]]:
             futures = {pool.submit(_do, task, shard): index for index, shard in enumerate(shards)}
@@ -51,14 +42,8 @@ def on_cores(job: Job, workers: int | None) -> Iterator[Run]:
 
         try:
             yield run
-        except BaseException as error:  # leaving the pool would wait for every shard
-            for worker in set(multiprocessing.active_children()) - others:
-                worker.kill()
-            if isinstance(error, BrokenProcessPool):
-                raise DlmarkError(
-                    "a worker was killed; run the same command again to go on"
-                ) from None
-            raise
+        except WorkerError as error:
+            raise DlmarkError(f"{error}; run the same command again to go on") from None
 
 
 @contextmanager

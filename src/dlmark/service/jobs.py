@@ -2,11 +2,11 @@
 
 import io
 import os
-import resource
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from dlmark.core.processes import become_worker
+from dlmark.detection import detector
 from dlmark.documents import Document, Options, Problem, Row, to_documents
 from dlmark.documents.base import Item
 from dlmark.documents.columns import Survey, cells_of, own_name
@@ -31,17 +31,13 @@ class Contents:
 def start(config: Config) -> None:
     global _config
     _config = config
-    become_worker()
     os.nice(10)  # small requests come first
     warm_up(config)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would put submitted text on disk
-    cap = config.limits.job_megabytes * 2**20
-    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 
 
 def warm_up(config: Config) -> None:
     """Load the tables of look-alike letters now, and not during someone's request."""
-    judge([Document(0, "", "A short text to start with, in a caf\u00e9.")], config)
+    judge([Document(0, "", "A short text to start with, in a caf\u00e9.")], config=config)
 
 
 def read(data: bytes, name: str, options: Options, cells: bool) -> Contents:
@@ -90,6 +86,8 @@ def _labels(item: Item, id_field: str | None, cells: bool) -> dict[str, Any]:
     return labels
 
 
-def judge(documents: list[Document | Problem], config: Config | None = None) -> list[Judged]:
-    config = config or _config
-    return list(judge_documents(documents, config.keys, fpr=config.fpr))
+def judge(
+    documents: list[Document | Problem], tags: bool = False, config: Config | None = None
+) -> list[Judged]:
+    config, rule = config or _config, partial(detector.judge, tags=tags)
+    return list(judge_documents(documents, config.keys, fpr=config.fpr, rule=rule))

@@ -9,23 +9,23 @@ from dlmark.receipts import Signer
 from dlmark.service.access import Access, Caller
 from dlmark.service.answers import Answers, Upload
 from dlmark.service.config import Config
+from dlmark.service.dispatch import Dispatcher
 from dlmark.service.metrics import Metrics
 from dlmark.service.tokens import Role
-from dlmark.service.workers import Workers
 
 
 class Judge:
     def __init__(self, config: Config, signer: Signer, access: Access, metrics: Metrics) -> None:
-        self.workers = Workers(config)
+        self.dispatcher = Dispatcher(config)
         self._answers, self._metrics = Answers(config, signer, access), metrics
         self._access = access
 
     def close(self) -> None:
-        self.workers.close()
+        self.dispatcher.close()
 
     @property
     def healthy(self) -> bool:
-        return self.workers.healthy
+        return self.dispatcher.healthy
 
     async def judge(
         self, caller: Caller, documents: list[Document | Problem], locate: bool
@@ -35,7 +35,7 @@ class Judge:
             caller.require(Role.SCORES, "locate")
         texts = sum(isinstance(document, Document) for document in documents)
         with self._access.quota(caller).spending(caller.account, texts):
-            return await self.workers.judge(documents)
+            return await self.dispatcher.judge(caller, documents)
 
     def answer(
         self, caller: Caller, result: Judged, upload: Upload | None = None

@@ -1,19 +1,18 @@
 """Scanning a large corpus, against tokenising it on the same cores."""
 
 import json
-import multiprocessing
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from itertools import cycle, repeat
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 from dlmark.bench import workloads
 from dlmark.bench.context import Bench
 from dlmark.bench.results import Section, Table
 from dlmark.bench.timing import duration, megabytes, seconds
-from dlmark.core.processes import become_worker
+from dlmark.core.processes import Workers
 from dlmark.scan.runners import usable_cores
 
 _FILES = 32
@@ -37,12 +36,9 @@ def run(bench: Bench) -> Section:
         bench.key().save(key_file := folder / "bench.key")
 
         def tokenise(paths: list[Path]) -> float:
-            with ProcessPoolExecutor(
-                usable_cores(), multiprocessing.get_context("spawn"), become_worker
-            ) as pool:
-                return seconds(
-                    lambda: list(pool.map(workloads.tokenise_file, repeat(bench.model_name), paths))
-                )
+            with Workers(usable_cores()) as pool:
+                begin = partial(pool.submit, workloads.tokenise_file, bench.model_name)
+                return seconds(lambda: [one.result() for one in list(map(begin, paths))])
 
         # Half before and half after, in case the machine's speed drifts.
         baseline = tokenise(files[::2])

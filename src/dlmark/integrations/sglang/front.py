@@ -71,7 +71,7 @@ class Front:
                 key_id=setup.key.id,
                 tag=setup.marking.settings.tag if answer.tag is None else answer.tag,
                 tokens=answer.tokens,
-                detectable=detect(answer.text, setup.key).watermarked,
+                detectable=detect(answer.text, setup.key, tags=False).watermarked,
                 outcome=outcome,
             )
         except Exception:  # which the executor would keep to itself

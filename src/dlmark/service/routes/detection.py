@@ -76,7 +76,7 @@ async def detect_file(
     if not (data := await request.body()):
         raise HTTPException(422, "the file is empty")
     with service.access.quota(caller).uploading(caller.account):
-        file = await judge.workers.read(data, name, options, cells)
+        file = await judge.dispatcher.read(caller, data, name, options, cells)
     problems = [item for item in file.documents if isinstance(item, Problem)]
     if len(problems) == len(file.documents):
         detail = f"{problems[0].source}: {problems[0].reason_without_flags}"

@@ -63,7 +63,7 @@ async def start_writing(service: Service, caller: Caller, brief: Brief, prefix: 
     writer, tag = writer_for(service, caller), service.access.tag_for(caller, brief.tag)
     token = caller.require(Role.GENERATE, "generating")
     name = token.name or token.digest[:12]
-    origin = Origin(prefix + secrets.token_hex(12), name, service.config.keys)
+    origin = Origin(prefix + secrets.token_hex(12), name, caller.account, service.config.keys)
     quota = service.access.quota(caller, Role.GENERATE)
     with quota.spending(caller.account, len(brief.prompts) * brief.n):
         return await writer.start(replace(brief, tag=tag, origin=origin))

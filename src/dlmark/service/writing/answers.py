@@ -3,13 +3,14 @@
 import json
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dlmark.service.refusals import Refusal
-from dlmark.service.writing.messages import Call, Ending, Form, Json
+from dlmark.service.writing.messages import Brief, Call, Ending, Json
 from dlmark.service.writing.validation import Validator
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
@@ -43,15 +44,11 @@ class FormedAnswer(Answer):
     """
 
     def __init__(
-        self,
-        parser: Callable[[], Any],
-        form: Form,
-        begun: str,
-        validator: Validator,
-        params: Mapping[str, str],
+        self, parser: Callable[[], Any], brief: Brief, begun: str, validator: Validator
     ) -> None:
         super().__init__()
-        self._form, self._begun, self._validator, self._params = form, begun, validator, params
+        self._form, self._params, self._begun = brief.form, brief.params, begun
+        self._misfit_of = partial(validator.misfit, brief.origin.account)
         self._held, self._is_cut = "", False
         with self._reading_calls():
             self._parser = parser()
@@ -96,7 +93,7 @@ class FormedAnswer(Answer):
             raise self._misfit("tool_choice", "the model did not make the call that was asked for")
         for call in calls:
             if (schema := form.strict.get(call.name)) is not None and (
-                fault := await self._validator.misfit(schema, call.arguments, "tools")
+                fault := await self._misfit_of(schema, call.arguments, "tools")
             ):
                 raise self._misfit("tools", f"the model's call misses its strict schema: {fault}")
 
@@ -104,7 +101,7 @@ class FormedAnswer(Answer):
         if not self._begun and (fenced := _FENCED.fullmatch(self._held.strip())):
             self._held = fenced[1]
         param = self._params["schema"]
-        if fault := await self._validator.misfit(schema, self._begun + self._held, param):
+        if fault := await self._misfit_of(schema, self._begun + self._held, param):
             raise self._misfit(param, f"the model's answer misses its format: {fault}")
 
     @contextmanager

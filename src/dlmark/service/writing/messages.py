@@ -33,7 +33,8 @@ class Form:
 @dataclass(frozen=True)
 class Origin:
     id: str = ""  # of the request
-    caller: str | None = None
+    caller: str | None = None  # its name
+    account: str = ""  # whose share of the server it uses
     keys: Sequence[Key] = ()  # that the service would try on the answer
 
 

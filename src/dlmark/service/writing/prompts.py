@@ -88,7 +88,7 @@ class Prompter:
             variables = {**model.template_variables, **variables}
             prefix = opening_of(model.tokenizer, messages, variables, tools)
         parser = partial(self._calls.parser, prefix, form.tools)
-        answer = partial(FormedAnswer, parser, form, begun, self._validator, brief.params)
+        answer = partial(FormedAnswer, parser, brief, begun, self._validator)
         return Prompt(ids, continues, answer)
 
 

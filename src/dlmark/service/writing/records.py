@@ -19,9 +19,9 @@ class Records:
     ) -> tuple[float, bool]:
         """Log the answer, and give its p-value and whether the service would find it."""
         text, origin = answer.evidence, brief.origin
-        keys, p_value = list(origin.keys) or [key], detect(text, key).p_value
+        keys, p_value = list(origin.keys) or [key], detect(text, key, tags=False).p_value
         is_plain = p_value * len(keys) * _MARGIN < self._fpr
-        detectable = is_plain or judge(text, keys, fpr=self._fpr).watermarked
+        detectable = is_plain or judge(text, keys, fpr=self._fpr, tags=False).watermarked
         if self.log:
             self.log.record(
                 text,

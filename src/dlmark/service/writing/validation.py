@@ -6,68 +6,59 @@ runs it, under a limit on time.
 
 import asyncio
 import json
-import multiprocessing
 from collections.abc import Callable
-from concurrent.futures.process import BrokenProcessPool
 from textwrap import shorten
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
-from pebble import ProcessExpired, ProcessPool
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from dlmark.core.processes import become_worker
+from dlmark.core.processes import LimitError, WorkerError, Workers
 from dlmark.errors import InputError, first_line
 from dlmark.service.refusals import Refusal
+from dlmark.service.shares import Shares
 
-SECONDS = 5.0
-_SECONDS_IN_QUEUE = 60
+_SECONDS, _SECONDS_IN_QUEUE, _MEGABYTES = 5, 60, 1024
+_WORKERS = 3  # an account takes one at a time, so a slow schema holds up only its sender
 
 
 class Validator:
-    """`param` is the part of the request that holds the schema."""
+    """`param` is the part of the request that holds the schema, and `account` its sender's."""
 
     def __init__(self) -> None:
-        self._pool: Any = None
+        self._workers = Workers(_WORKERS, seconds=_SECONDS, megabytes=_MEGABYTES)
+        self._shares = Shares(1)
 
-    async def check_schema(self, schema: dict[str, Any], param: str) -> None:
-        await self._run(param, _check_schema, schema)
+    async def check_schema(self, account: str, schema: dict[str, Any], param: str) -> None:
+        await self._run(account, param, _check_schema, schema)
 
-    async def misfit(self, schema: dict[str, Any], text: str, param: str) -> str | None:
+    async def misfit(
+        self, account: str, schema: dict[str, Any], text: str, param: str
+    ) -> str | None:
         """Why the text is no JSON that fits, if so."""
-        fault: str | None = await self._run(param, _misfit, schema, text)
+        fault: str | None = await self._run(account, param, _misfit, schema, text)
         return fault
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.stop()
-            self._pool.join()
+        self._workers.close()
 
-    async def _run(self, param: str, job: Callable[..., Any], *arguments: Any) -> Any:
-        if not (self._pool and self._pool.active):  # it breaks if its idle worker is killed
-            context: Any = multiprocessing.get_context("spawn")
-            self._pool = ProcessPool(1, initializer=_start, context=context)
-        future = asyncio.wrap_future(self._pool.schedule(job, arguments, timeout=SECONDS))
+    async def _run(self, account: str, param: str, job: Callable[..., Any], *arguments: Any) -> Any:
+        share = self._shares.of(account)
         try:
-            await asyncio.wait([future], timeout=_SECONDS_IN_QUEUE)
-            return future.result()
+            await asyncio.wait_for(share.acquire(), _SECONDS_IN_QUEUE)
+            work = asyncio.wrap_future(self._workers.submit(job, *arguments))
+            # The worker stays busy if the caller hangs up, and so the share stays taken.
+            work.add_done_callback(lambda _: share.release())
+            return await asyncio.shield(work)
+        except LimitError as error:
+            raise Refusal(422, f"{param}: checking its schema {error}", param) from None
         except InputError as error:
             raise Refusal(422, f"{param}: {error}", param) from None
-        except (TimeoutError, ProcessExpired):
-            slow = f"{param}: its schema takes more than {SECONDS:g} seconds to check"
-            raise Refusal(422, slow, param) from None
-        except (asyncio.InvalidStateError, BrokenProcessPool):
+        except (TimeoutError, WorkerError):
             raise Refusal(503, "no schema can be checked now; try again", retry_after=5) from None
-        finally:
-            future.cancel()
-
-
-def _start() -> None:
-    """Being in this module, it has the worker import it before any job is timed."""
-    become_worker()
 
 
 def _kind(schema: dict[str, Any]) -> Any:

@@ -90,9 +90,11 @@ class Writer:
         except InputError as error:
             raise _refusal(str(error), brief) from None
         for schema in brief.form.strict.values():
-            await self._validator.check_schema(schema, "tools")
+            await self._validator.check_schema(brief.origin.account, schema, "tools")
         if brief.form.schema is not None:
-            await self._validator.check_schema(brief.form.schema, brief.params["schema"])
+            await self._validator.check_schema(
+                brief.origin.account, brief.form.schema, brief.params["schema"]
+            )
         self.engine.submit(writing.jobs)
         return writing
 
