@@ -13,17 +13,16 @@ from typing import Any, TypeVar
 import numpy as np
 from transformers import AutoTokenizer
 
-from dlmark.bench import journal
+from dlmark import __version__
+from dlmark.bench import journal, writing
 from dlmark.bench.data import Data
 from dlmark.bench.edits import EDITS
 from dlmark.bench.journal import Record
 from dlmark.core.hub import Repo
 from dlmark.detection.detector import detect
 from dlmark.errors import InputError, ModelError, first_line
-from dlmark.generation.generate import Progress, generate_stream
 from dlmark.key import Key
 from dlmark.models.base import Model
-from dlmark.models.presets import find_preset
 from dlmark.schemes import DEFAULT_SCHEME
 
 LONG = 200  # tokens, for the experiments on edits, locating and tags
@@ -60,6 +59,7 @@ class Bench:
     rewriter: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     translator: str = "google/flan-t5-base"
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    entailer: str = "facebook/bart-large-mnli"
     ours: str = DEFAULT_SCHEME  # the scheme that is measured as dlmark's
     schemes: Sequence[str] = ()  # to measure beside it
     attacks: Sequence[str] = ()
@@ -155,27 +155,12 @@ class Bench:
         key = self.key_of(arm) if arm.scheme else None
 
         def make(done: int) -> Iterator[Record]:
-            with self.progress(
-                f"{model.name}, {arm.scheme or 'no mark'} {arm.key_settings} {arm.options}"
-            ) as advance:
-
-                def on_step(state: Progress) -> None:
-                    advance((state.rows_done - done) / (count - done))
-
-                for output in generate_stream(
-                    model,
-                    prompts[done:count],
-                    key,
-                    seed=self.seed,
-                    first_row=done,
-                    batch_size=self.batch_size,
-                    on_step=on_step,
-                    **options,
-                ):
-                    yield {
-                        name: getattr(output, name)
-                        for name in ("prompt", "text", "token_ids", "pushed")
-                    }
+            title = f"{model.name}, {arm.scheme or 'no mark'} {arm.key_settings} {arm.options}"
+            for part, first in self.stages(title, range(done, count, self.batch_size)):
+                rows = range(first, min(first + self.batch_size, count))
+                with part.progress(title) as advance:
+                    batch = {row: prompts[row] for row in rows}
+                    yield from writing.write(model, batch, key, options, self.seed, advance)
 
         return journal.extend_to(self._samples_file(arm, prompts), count, make)
 
@@ -233,7 +218,7 @@ class Bench:
         )
         if (
             model.sees_length
-            or {"steps", "target_p", "policy"} & set(options)
+            or {"steps", "target_p"} & set(options)
             or not block
             or length % block
             or len(journal.read(self._samples_file(arm, prompts))) >= count
@@ -243,7 +228,8 @@ class Bench:
         def opening(sample: Record) -> Record:
             ids, pushed = sample["token_ids"][:length], sample["pushed"]
             its_share = pushed and round(pushed * len(ids) / max(1, len(sample["token_ids"])))
-            return {**sample, "token_ids": ids, "text": model.decode(ids), "pushed": its_share}
+            cut = {"token_ids": ids, "gaps": sample["gaps"][:length], "pushed": its_share}
+            return {**sample, **cut, "text": model.decode(ids)}
 
         for longer in (usual for usual in _USUAL_LENGTHS if usual > length):
             samples = journal.read(self._samples_file(arm.using(length=longer), prompts))
@@ -252,37 +238,25 @@ class Bench:
         return None
 
     def _samples_file(self, arm: Arm, prompts: Sequence[str]) -> Path:
-        """A flag gives 3.0 where a preset writes 3, and a recipe tells the two apart."""
-        options = self.options_of(arm).items()
-        whole = {name: int(x) for name, x in options if isinstance(x, float) and x.is_integer()}
-        paths = [self._samples_path(one, prompts) for one in (arm, arm.using(**whole))]
-        return next(filter(Path.exists, paths), paths[0])
-
-    def _samples_path(self, arm: Arm, prompts: Sequence[str]) -> Path:
+        """Samples are reused only if the same weights, in the same precision, wrote them."""
         model, options = self.model(arm.model), self.options_of(arm)
-        # A recipe names only what the first release knew, and what differs from that release, so
-        # that earlier samples are found.
-        defaults = asdict(model.defaults)
-        del defaults["sharpen"], defaults["edit_threshold"], defaults["entropy_bound"]
-        if "target_p" in options:
-            defaults["steering"] = "position and token"
-        if model.cached:
-            defaults["cache"] = True
-        if model.preset != find_preset("auto", model.name):
-            defaults["preset"] = model.preset and model.preset.banned_words.pattern
-        key_settings = asdict(self.key_of(arm).settings) if arm.scheme else None
+        settings = {
+            name: float(value) if type(value) is int else value  # a flag gives 3.0 for 3
+            for name, value in (asdict(model.defaults) | options).items()
+        }
+        name = arm.model or self.model_name
         recipe = [
-            model.name,
-            arm.scheme,
-            key_settings,
-            {**defaults, **options},
-            self.seed,
-            prompts[:2],
+            [model.name, Repo(name, self.revisions.get(name)).pinned().revision],
+            [str(model.module.dtype), model.cached, model.preset and model.preset.banned_words.pattern],
+            [arm.scheme, asdict(self.key_of(arm).settings) if arm.scheme else None],
+            [settings, self.seed, prompts[:2]],
         ]
         return self.path("samples", f"{Path(model.name).name} {arm.scheme or 'none'}", recipe)
 
     def path(self, folder: str, name: str, recipe: Any) -> Path:
-        digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:12]
+        """Another version may write and judge otherwise, so it has files of its own."""
+        named = json.dumps([__version__, recipe], sort_keys=True)
+        digest = hashlib.sha256(named.encode()).hexdigest()[:12]
         return self.out / folder / f"{re.sub(r'[^A-Za-z0-9.]+', '-', name)}-{digest}.jsonl"
 
 

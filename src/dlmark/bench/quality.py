@@ -1,6 +1,8 @@
 """How good a text is: its perplexity under a judge, and how much it repeats itself."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 from dlmark.bench import journal
@@ -13,6 +15,18 @@ METHOD = (
     "Log perplexity is the judge's mean loss on an output alone, averaged over all outputs that "
     "have a token. Repetition is the share of an output's word triples that occurred earlier in it."
 )
+GAP = "The gap is the mean log probability by which a token lies below the model's best."
+_TENTH = round(math.log(10), 4)  # as gaps are stored
+
+
+def gap(samples: Iterable[journal.Record]) -> Estimate:
+    return mean(fmean(sample["gaps"]) for sample in samples if sample["gaps"])
+
+
+def under_a_tenth(samples: Iterable[journal.Record]) -> str:
+    """How many tokens had under a tenth of the probability of the model's best."""
+    gaps = [one for sample in samples for one in sample["gaps"]]
+    return f"{sum(one > _TENTH for one in gaps):,} of {len(gaps):,}"
 
 
 def log_perplexities(bench: Bench, texts: Sequence[str]) -> list[float | None]:

@@ -47,7 +47,7 @@ class Decoder:
         due = [(sequence, sequence.turn) for sequence in self._lanes if sequence.turn]
         if not due:
             return []
-        logits = self._logits(due)  # [masks, vocabulary]
+        logits = self.logits(due)  # [masks, vocabulary]
         outcomes = take_steps([turn for _, turn in due], logits)
         for (sequence, _), outcome in zip(due, outcomes, strict=True):
             sequence.advance(outcome)
@@ -64,7 +64,9 @@ class Decoder:
             if on_step:
                 on_step(max(numbers))
 
-    def _logits(self, due: Due) -> Tensor:
+    def logits(self, due: Due) -> Tensor:
+        """The model's, after guidance, the repeat penalty, sharpening and bans."""
+
         def row(lane: int, ids: Ints, one: Sequence, turn: Turn | Draft) -> Row:
             layout = one.block, one.start, one.settings.block_length
             belief = turn.belief if isinstance(turn, Draft) else None
