@@ -29,7 +29,7 @@ from dlmark.bench.exports import export
 from dlmark.bench.forger import Forger, contexts, kindred
 from dlmark.bench.presets.compare import roc
 from dlmark.bench.results import mean_share, median, share
-from dlmark.schemes.profiles import PROFILES
+from dlmark.schemes.older.profiles import PROFILES
 
 
 @pytest.fixture(scope="module")

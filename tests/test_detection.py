@@ -22,7 +22,7 @@ from dlmark.core.hub import Repo
 from dlmark.core.vocabulary import Vocabulary
 from dlmark.detection.readings import readings
 from dlmark.errors import require_extra
-from dlmark.schemes import lattice, lattice_compiled, tables
+from dlmark.schemes.older import lattice, lattice_compiled, tables
 
 SCHEMES = ["pair", "gumbel", "redgreen"]
 

@@ -13,7 +13,7 @@ from dlmark.decoding.settings import Sampling
 from dlmark.marking.policy import Marking
 from dlmark.marking.start import start_mark
 
-END, MASK, SIZE, LENGTH = 1, 2, 1000, 160
+END, MASK, SIZE, LENGTH = 1, 2, 1000, 400
 ORDERS = pytest.mark.parametrize("order", ["joint_threshold", "renoise"])
 TABLE = torch.randn(LENGTH + 1, SIZE, generator=torch.manual_seed(0)) * 3
 TABLE[:, :4] = -30
@@ -107,7 +107,9 @@ def test_logits_that_are_no_law_are_an_error(order, key):
 @ORDERS
 def test_what_cannot_rewrite_says_so(order, key):
     with pytest.raises(InputError, match="also rewrites"):
-        Watermark(key).step(torch.zeros(1, 2, SIZE), torch.ones(1, 2).bool(), remasking=order)
+        Watermark(key, prompts=[[]]).step(
+            torch.zeros(1, 2, SIZE), torch.ones(1, 2).bool(), remasking=order
+        )
     with pytest.raises(InputError, match="cannot fill gaps"):
         Sequence([5, MASK], SpecialIds(MASK), Sampling(remasking=order), None, infill=True)
     with pytest.raises(InputError, match="has no effect"):

@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dlmark.core.vocabulary import Vocabulary
-from dlmark.marking import guard
-from dlmark.marking.guard import Guard, classes_of, may_enter, settle, survey
-from dlmark.marking.guard.classes import SIMPLE
-from dlmark.marking.guard.lexicon import SLOTS
+from dlmark.steering import guard
+from dlmark.steering.guard import Guard, classes_of, may_enter, settle, survey
+from dlmark.steering.guard.classes import SIMPLE
+from dlmark.steering.guard.lexicon import SLOTS
 
 LONG = "The river runs past the old mill and on through quiet fields"
 FREE = " on through quiet fields"

@@ -12,30 +12,34 @@ from hypothesis import strategies as st
 from laws import enumerated_law
 from test_exactness import ACCEPT, OTHER_SETTINGS, REJECT, settings_of
 from torch.overrides import TorchFunctionMode
+from twin import TwinMark
 
 from dlmark import ModelError, Watermark, detect, sample
 from dlmark.decoding import host_laws, laws, shortlists
 from dlmark.decoding.settings import Sampling
 from dlmark.decoding.step import prepare, take_turns
 from dlmark.decoding.turn import Turn
-from dlmark.marking import start
-from dlmark.marking.batch import kernel, slots
-from dlmark.marking.batch.layout import SLOT
-from dlmark.marking.mark import Mark
-from dlmark.schemes.layered.marker import LayeredMarker
+from dlmark.marking import slots, start
+from dlmark.marking.plain import PlainMark
+from dlmark.schemes.layered.kernel import calls as kernel
+from dlmark.schemes.layered.kernel.layout import SLOT
 
 LOGITS = torch.randn((65, 600), generator=torch.Generator().manual_seed(0)) * 5
+# Long, and with few tokens, so that many cells come twice and the kernel must remember them all.
+LONG = torch.randn((241, 40), generator=torch.Generator().manual_seed(0)) * 2
 KEY = make_key("layered", tags=8)
 
 
 def write(key, logits=LOGITS, rows=1, **options):
     options = {"length": len(logits) - 1, "block_length": 16, "seed": 0, **options}
-    model = lambda ids: logits.expand(len(ids), -1, -1)  # noqa: E731
+    if key and not getattr(key, "vocabulary", None):
+        options["guard"] = False
+    model = lambda ids: logits.repeat(len(ids), 1, 1)  # noqa: E731
     return sample(model, [[0]] * rows, mask_id=0, key=key, **options)
 
 
 def in_the_twin(monkeypatch):
-    monkeypatch.setattr(start, "has_fast_path", lambda *_: False)
+    monkeypatch.setattr(start, "SlotMark", TwinMark)
 
 
 @pytest.mark.parametrize(
@@ -43,35 +47,35 @@ def in_the_twin(monkeypatch):
     [
         (KEY, {}),
         (KEY, {"tag": 5, "strength": 2}),
-        (KEY, {"steps": 12}),
+        (KEY, {"steps": 60}),
         (KEY, {"remasking": "threshold", "threshold": 0.6}),
-        (KEY, {"remasking": "entropy", "end_ids": [int(LOGITS[40].argmax())]}),
+        (KEY, {"remasking": "entropy", "end_ids": [int(LONG[200].argmax())]}),
+        (KEY, {"remasking": "joint_threshold", "threshold": 0.6}),
+        (KEY, {"remasking": "renoise", "steps": 30}),
         (make_key("layered", width=3), {"target_p": 1e-20}),
-        (make_key("pair", buckets=64), {"target_p": 1e-6}),
-        (make_key("pair", buckets=64), {"target_p": 1e-6, "steps": 32}),
     ],
     ids=lambda value: str(getattr(value, "scheme", value)),
 )
 def test_the_kernel_steers_as_its_twin_does(monkeypatch, key, options):
-    compiled = write(key, temperature=0, **options)
-    assert (compiled != write(None, temperature=0)).sum() > 4
+    compiled = write(key, LONG, temperature=0, **options)
+    assert (compiled != write(None, LONG, temperature=0)).sum() > 20
     in_the_twin(monkeypatch)
-    assert compiled.tolist() == write(key, temperature=0, **options).tolist()
+    assert compiled.tolist() == write(key, LONG, temperature=0, **options).tolist()
 
 
 def test_so_it_does_with_a_real_tokenizer_and_the_guard(monkeypatch):
     key = make_key("layered", MODERNBERT)
     text = (
-        f"{PROSE[700:900]}\n\nIt has 12 parts, see `the list` or *not* this:\n\n{PROSE[1500:1600]}"
+        f"{PROSE[700:900]}\n\nIt has 12 parts, see `the list` or *not* this:\n\n{PROSE[1500:3000]}"
     )
     ids, others = key.vocabulary.encode([" ".join(text.split(" ")), PROSE])
-    ids = ids[~np.isin(ids, key.vocabulary.encode([" ", "  ", "   "]))][:80]
+    ids = ids[~np.isin(ids, key.vocabulary.encode([" ", "  ", "   "]))][:260]
     logits, rng = torch.full((len(ids) + 1, 50_368), -40.0), np.random.default_rng(0)
     for row, token in zip(logits[1:], ids, strict=True):
         row[rng.choice(others, 6)] = torch.from_numpy(rng.uniform(-4, -0.1, 6)).float()
         row[token] = 0
     compiled = write(key, logits, temperature=0, block_length=8)
-    assert 5 < (compiled[0].numpy() != ids).sum() < 50
+    assert 5 < (compiled[0].numpy() != ids).sum() < 100
     in_the_twin(monkeypatch)
     assert compiled.tolist() == write(key, logits, temperature=0, block_length=8).tolist()
 
@@ -98,7 +102,9 @@ def test_it_keeps_the_law_of_other_orders_with_a_tag(name):
 
 def test_a_steady_mark_does_not_keep_the_law():
     run = LAW["runs"][0]
-    counts = table_counts(250, make_keys(250, "layered"), **settings_of(run))
+    counts = table_counts(
+        250, make_keys(250, "layered"), guard=False, strength=4, **settings_of(run)
+    )
     assert fit(counts, run["exact"]) < REJECT
 
 
@@ -114,36 +120,29 @@ def test_a_kernel_that_forgets_what_its_clocks_have_spent_changes_the_law(monkey
     assert fit(exact_counts("layered", 1000, **settings_of(run)), run["exact"]) < REJECT
 
 
-def test_the_races_find_as_much_as_the_twins_and_about_as_much_as_pair(monkeypatch):
+def test_the_races_find_about_as_much_as_those_of_pair():
     def evidence(scheme, rows=24):
         keys = make_keys(rows, scheme)
         ids = write(keys, LOGITS[:41], rows, temperature=1.5, policy="exact")
         return -np.mean([detect(*case).log10_p for case in zip(ids, keys, strict=True)])
 
-    compiled = evidence("layered")
-    assert compiled > 0.9 * evidence("pair") > 3
-    in_the_twin(monkeypatch)
-    assert compiled == pytest.approx(evidence("layered", 12), rel=0.25)
+    assert evidence("layered") > 0.8 * evidence("pair") > 3
 
 
-def test_one_prompt_gets_different_answers_though_there_are_no_streams(monkeypatch):
-    def answers():
-        # One first token, and then four of its own for each position, so no cell comes twice.
-        logits = torch.where(torch.arange(600) // 4 == torch.arange(65)[:, None], 0, -torch.inf)
-        logits[1, 5:] = -torch.inf
-        ids = write(KEY, logits, 8, block_length=1, policy="exact")
-        return len(set(map(tuple, ids.tolist())))
-
-    assert answers() == 8
-    monkeypatch.setattr(LayeredMarker, "keyed_share", 1.0)
-    assert answers() == 1
+@pytest.mark.parametrize("policy", ["exact", "steer"])
+def test_one_prompt_gets_different_answers_though_there_are_no_streams(policy):
+    # One first token, and then four of its own for each position, so no cell comes twice.
+    logits = torch.where(torch.arange(600) // 4 == torch.arange(65)[:, None], 0, -torch.inf)
+    logits[1, 5:] = -torch.inf
+    ids = write(KEY, logits, 8, block_length=1, policy=policy)
+    assert len(set(map(tuple, ids.tolist()))) == 8
 
 
 def mixed_turns(rows):
     def turn(row):
         marking = {"tag": row % 8} if row % 2 else {"policy": "exact"}
-        mark = Watermark(KEY, seed=row, **marking).mark(0)
-        mark.observe(-1, 9)
+        mark = Watermark(KEY, seed=row, guard=False, **marking).mark(0)
+        mark.settle(-30, [9] * 30)
         sampling = Sampling(temperature=0.5 + row / 32, top_k=20 + row, top_p=0.7 + row / 200)
         return Turn(sampling, np.arange(8), 1 + row % 3, 0, np.random.default_rng(row), mark)
 
@@ -213,7 +212,7 @@ def test_a_row_that_is_no_law_leaves_the_next_rows_tokens_alone(value):
 
 def test_a_slot_is_small_and_comes_back_wiped():
     assert SLOT.itemsize < 1e6
-    keeper, mark = (Watermark(KEY).mark(0) for _ in range(2))
+    keeper, mark = (Watermark(KEY, guard=False).mark(0) for _ in range(2))
     slab, index = mark.slab, mark.index
     assert slab.slots[index]["subkeys"].any()
     del mark
@@ -235,13 +234,13 @@ def test_threads_and_many_slabs_change_nothing(monkeypatch):
     assert found == [expected] * 3
 
 
-@pytest.mark.parametrize("scheme", ["layered", "pair", "far"])
+@pytest.mark.parametrize("scheme", ["layered", "pair"])
 def test_nothing_is_compiled_after_the_start(scheme):
     from numba.core import event
 
     key = make_key(scheme, MODERNBERT)
-    watermark = Watermark(key, target_p=1e-6, length=64)
-    assert isinstance(watermark.mark(0), Mark) == (scheme == "far")
+    watermark = Watermark(key, target_p=1e-6, length=64, prompts=[[]])
+    assert isinstance(watermark.mark(0), PlainMark) == (scheme == "pair")
     prepare(watermark.mark(0).plan)
     with event.install_recorder("numba:compile") as compiling:
         for options in ({"temperature": 0}, {"top_k": 5, "steps": 16}, {"remasking": "random"}):

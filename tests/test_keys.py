@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from dlmark import InputError, Key, KeyFileError, ModelError, detect, load_model
-from dlmark.schemes.pair import Pair, PairSettings
+from dlmark.schemes.older.pair import Pair, PairSettings
 
 
 @pytest.fixture

@@ -8,10 +8,14 @@ from helpers import MODERNBERT, PROSE, make_key, make_keys, marked_ids, marked_t
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from twin import pair_scores
 
 from dlmark import detect, judge
 from dlmark.core.labels import plain_text, weight_of
 from dlmark.schemes.layered import Layered
+from dlmark.schemes.layered.evidence import Evidence, log_p_of
+from dlmark.schemes.layered.passages import passages
+from dlmark.schemes.layered.scores import BINS, SHAPES, scores_of
 
 KEY = make_key("layered", tags=64)
 WORDS = make_key("layered", MODERNBERT)
@@ -28,11 +32,9 @@ def passage(seed):
 
 def forged(length, seed=0):
     """By someone who knows every pair's score, and nothing of the seal."""
-    rng, marker, ids = np.random.default_rng(seed), KEY.engine.marker(None, None), [1]
+    rng, ids = np.random.default_rng(seed), [1]
     for options in rng.integers(5000, size=(length - 1, 4)):
-        ids.append(
-            int(options[marker.scores(marker.adjacent_cells(np.array(ids[-1:]), options)).argmax()])
-        )
+        ids.append(int(options[pair_scores(KEY, ids[-1], options).argmax()]))
     return ids
 
 
@@ -43,6 +45,54 @@ def test_each_p_value_means_what_it_says(ids):
         flagged = sum(getattr(one, name) <= -1 for one in found)
         assert stats.binomtest(flagged, len(found), 0.1, "greater").pvalue > 0.01
     assert sum(bool(one.spans) for one in found) <= 0.05 * len(found)
+
+
+@pytest.mark.parametrize("shape", np.unique(SHAPES))
+def test_a_score_is_just_below_the_quantile_of_its_gamma_law(shape):
+    uniforms = np.append(np.random.default_rng(0).random(20_000), [2.0**-53, 1 - 2.0**-53])
+    scores = scores_of(uniforms, np.full(len(uniforms), shape))
+    assert (scores <= stats.gamma.isf(uniforms, shape)).all()
+    assert (scores >= stats.gamma.isf(np.minimum(uniforms + 1 / BINS, 1), shape) - 1e-3).all()
+
+
+def test_a_text_is_confirmed_just_where_its_seal_passes_the_level():
+    ids = forged(300) + marked_ids(KEY, 60)
+    seal_p = 10 ** detect(ids, KEY).seal_log10_p
+    assert 1e-9 < seal_p < 0.1
+    verdicts = [detect(ids, KEY, fpr=seal_p * factor) for factor in (1.1, 0.9)]
+    assert [(one.watermarked, one.confirmed) for one in verdicts] == [(True, True), (True, False)]
+
+
+def evenly(*stretches):
+    """A layer whose stretches each have a length, and one score for all their cells."""
+    scores = np.concatenate([np.full(length, 4.0 * rise) for length, rise in stretches])
+    return Evidence.of(np.arange(len(scores)), scores, np.full(len(scores), 4))
+
+
+def test_the_seal_of_a_passage_pays_for_the_other_passages_and_for_its_cuts():
+    def log_ps(pairs, seal):
+        """Of each sealed passage: as reported, and as if nothing else had been tried."""
+        found = [one for one in passages(pairs, seal, -7) if one[2].seal_log_p]
+        return [(score.seal_log_p, log_p_of(*seal.total(a, b))) for a, b, score in found]
+
+    apart = (300, 1.5), (900, 0.9), (300, 1.5)
+    both = log_ps(evenly(*apart), evenly((1500, 1.15)))
+    assert len(both) == 2
+    assert all(reported >= alone + np.log(2) for reported, alone in both)
+    [(reported, alone)] = log_ps(evenly((960, 1.5)), evenly((320, 1.25), (640, 0.85)))
+    assert reported >= alone + np.log(60 * 61 / 2)
+
+
+def test_a_passages_seal_pays_for_every_key_that_was_tried():
+    # The whole text is confirmed by another passage, so only this one's own seal is in question.
+    weak = forged(150) + marked_ids(KEY, 200, strength=1)
+    ids = marked_ids(KEY, 300, seed=1) + human(1500) + weak
+    others = [make_key("layered", number=number) for number in range(1, 30)]
+    [*_, last] = KEY.engine.search(np.array(ids), np.log(1e-9))[1]
+    level = 3 * np.exp(last.score.seal_log_p)
+    alone, among = (detect(ids, keys, fpr=level, locate=True) for keys in (KEY, [KEY, *others]))
+    assert (alone.confirmed, among.confirmed) == (True, True)
+    assert (alone.spans[-1].confirmed, among.spans[-1].confirmed) == (True, False)
 
 
 def test_a_forgery_is_found_and_not_confirmed():

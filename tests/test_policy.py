@@ -41,7 +41,7 @@ def test_the_default_key_steers_steadily_everywhere(server, greedy, tmp_path):
     plan = server([DEFAULT], tmp_path, greedy=greedy)
     assert (plan.strength, plan.target_p, plan.guard) == (1, None, True)
     assert Marking().plan(DEFAULT, is_greedy=greedy).strength == 1
-    assert not Watermark(DEFAULT).exact
+    assert not Watermark(DEFAULT, prompts=[[]]).exact
 
 
 @SERVERS
@@ -69,7 +69,7 @@ def test_a_server_passes_on_its_guard(server, guard, tmp_path):
 
 
 @SERVERS
-@pytest.mark.parametrize("settings", [{"policy": "steer"}, {"target_p": 1e-6}])
+@pytest.mark.parametrize("settings", [{"policy": "steer"}, {"target_p": 1e-6}, {"strength": 2}])
 def test_an_older_key_steers_when_it_is_told_to(server, settings, tmp_path):
     assert server([PAIR], tmp_path, greedy=True, **settings).steers
 
@@ -114,7 +114,7 @@ def test_sglang_warns_at_its_start_of_a_key_that_will_seldom_be_found(sglang, wo
         (EXACT, {"target_p": 1e-6}, "never steers"),
         (EXACT, {"policy": "steer"}, "never steers"),
         (DEFAULT, {"policy": "exact", "strength": 2}, "rules out"),
-        (PAIR, {"strength": 2}, "for a layered key"),
+        (REDGREEN, {"strength": 2}, "needs an exact scheme"),
         (REDGREEN, {"policy": "exact"}, "never is"),
     ],
 )

@@ -12,7 +12,7 @@ from scipy import stats
 from dlmark import detect
 from dlmark.core import tails
 from dlmark.detection import detector
-from dlmark.schemes import alignment, slots, tables
+from dlmark.schemes.older import alignment, slots, tables
 
 LEVEL = 0.05
 TEXTS = {

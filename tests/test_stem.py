@@ -6,6 +6,8 @@ import random
 import numpy as np
 import pytest
 import torch
+from dlmark.marking.mark import Mark
+from dlmark.marking.steering import Plausible
 from helpers import MODERNBERT, PROSE, count_outputs, fit, make_key, marked_text
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,12 +15,10 @@ from scipy import stats
 
 from dlmark import InputError, Key, detect
 from dlmark.core.clocks import Clocks
-from dlmark.marking.mark import Mark
 from dlmark.marking.policy import Marking
-from dlmark.marking.steering import Plausible
-from dlmark.schemes import stem, tables
 from dlmark.schemes.base import NO_CELL
-from dlmark.schemes.profiles import PROFILES
+from dlmark.schemes.older import stem, tables
+from dlmark.schemes.older.profiles import PROFILES
 
 KEY = make_key("stem", MODERNBERT, streams=4)
 ALONE = make_key("stem", MODERNBERT, **PROFILES["robust"][1])

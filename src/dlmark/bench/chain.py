@@ -9,11 +9,19 @@ import numpy as np
 
 from dlmark.core.arrays import Floats, Ints, Rng
 from dlmark.core.clocks import draw
+from dlmark.decoding.settings import Sampling
+from dlmark.decoding.step import commit
+from dlmark.decoding.turn import Turn
+from dlmark.errors import ModelError
 from dlmark.key import Key
-from dlmark.marking.mark import Mark
+from dlmark.marking.base import Mark
+from dlmark.marking.plain import PlainMark
 from dlmark.marking.policy import Marking
+from dlmark.marking.start import start_mark
 from dlmark.schemes.base import Method, StepView
+from dlmark.schemes.layered.kernel.layout import Shortlists
 
+_ONE_PLACE = Sampling(remasking="random")
 Tilt = Callable[[list[int], Ints], Floats]  # the text so far and the options, to a factor for each
 
 
@@ -44,13 +52,14 @@ class Chain:
     ) -> list[int]:
         token = self._ids[int(rng.integers(len(self._ids)))]
         written: list[int] = []
-        mark = key and Mark(Marking(policy="exact" if key.engine.exact else None).plan(key), rng)
+        marking = Marking(policy="exact" if key and key.engine.exact else None)
+        mark = key and start_mark(marking.plan(key), rng)
         for position in range(length):
             options, weights = self.laws[token]
             if tilt is not None:
                 weights = weights * tilt(written, options)
             if mark:
-                token = self._marked(mark, position, options, weights)
+                token = self._marked(mark, position, options, weights, rng)
             else:
                 token = int(options[draw(weights, rng)])
             written.append(token)
@@ -81,17 +90,23 @@ class Chain:
         ids = np.array(self._ids)
         return np.append(0, np.bincount(ids).cumsum()), np.roll(ids, -1)[ids.argsort(kind="stable")]
 
-    def _marked(self, mark: Mark, position: int, options: Ints, weights: Floats) -> int:
+    def _marked(self, mark: Mark, position: int, options: Ints, weights: Floats, rng: Rng) -> int:
         def likeliest(count: int) -> tuple[Ints, Floats]:
             best = (-weights).argsort()[None, :count]
             return options[best], weights[best]
 
         mark.begin_at(position)
-        if mark.plan.scheme.method is Method.PROPOSE:
-            mark.observe(position, token := mark.marker.propose(position, options, weights))
-            return token
-        step = StepView(position, np.array([position]), len(self.places), likeliest)
-        if mark.plan.scheme.method is Method.BIAS and (bias := mark.marker.bias(step)) is not None:
-            weights = weights * np.exp(bias[0, options].astype(np.float64))
-        positions = np.full(len(options), position)
-        return int(options[mark.race(positions, options, weights / weights.sum())])
+        positions = np.array([position])
+        if isinstance(mark, PlainMark):
+            if mark.plan.scheme.method is Method.PROPOSE:
+                mark.observe(position, token := mark.marker.propose(position, options, weights))
+                return token
+            bias = mark.marker.bias(StepView(position, positions, len(self.places), likeliest))
+            if bias is not None:
+                weights = weights * np.exp(bias[0, options].astype(np.float64))
+        tokens, chances = np.array([options]), np.array([weights / weights.sum()], np.float32)
+        lists = Shortlists(positions, tokens, chances, chances, tokens, chances)
+        [outcome] = commit([Turn(_ONE_PLACE, positions, 1, position, rng, mark)], lists)
+        if isinstance(outcome, ModelError):
+            raise outcome
+        return outcome[0].token

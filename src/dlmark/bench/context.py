@@ -247,7 +247,11 @@ class Bench:
         name = arm.model or self.model_name
         recipe = [
             [model.name, Repo(name, self.revisions.get(name)).pinned().revision],
-            [str(model.module.dtype), model.cached, model.preset and model.preset.banned_words.pattern],
+            [
+                str(model.module.dtype),
+                model.cached,
+                model.preset and model.preset.banned_words.pattern,
+            ],
             [arm.scheme, asdict(self.key_of(arm).settings) if arm.scheme else None],
             [settings, self.seed, prompts[:2]],
         ]

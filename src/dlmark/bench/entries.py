@@ -12,10 +12,10 @@ from dlmark.errors import InputError
 from dlmark.key import Key
 from dlmark.marking.policy import Marking
 from dlmark.schemes import find_scheme
-from dlmark.schemes.profiles import PROFILES
+from dlmark.schemes.older.profiles import PROFILES
 
 _NAMED = PROFILES | {"paper": ("gumbel", {"every_step": True})}
-_STEADY, _TARGETS, _DELTAS = [0.6, 1.0, 1.5], [1e-4, 1e-8, 1e-16], [2.0, 4.0, 8.0]
+_STEADY, _TARGETS, _DELTAS = [0.75, 1.0, 1.75], [1e-3, 1e-8, 1e-16], [2.0, 4.0, 8.0]
 _STRENGTHS = ("strength", "delta", "target_p")
 _WORDS = {"none": None, "true": True, "false": False}
 _TARGET = next(item for item in declared(Marking) if item.name == "target_p")

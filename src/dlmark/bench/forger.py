@@ -9,7 +9,7 @@ import numpy as np
 
 from dlmark.bench.chain import Chain
 from dlmark.core.arrays import Floats, Ints, Rng
-from dlmark.schemes.far import FarSettings
+from dlmark.schemes.older.far import FarSettings
 
 Output = Sequence[int]
 Context = Callable[[Output, int], object]  # what a token's cell is thought to depend on

@@ -1,11 +1,6 @@
-"""The host's time for a step, with a model that takes none and a small vocabulary.
+"""The host's time for a step, with a model that takes none and a small vocabulary."""
 
-It uses only what release b648f71 has too, and times that release if run as a script on its code.
-"""
-
-import json
 import re
-import sys
 import time
 from collections.abc import Sequence as Many
 from functools import cache
@@ -24,7 +19,7 @@ from dlmark.decoding.settings import Sampling
 from dlmark.decoding.watermark import Watermark
 from dlmark.key import Key
 
-WORDS, BLOCK, LENGTH = 512, 32, 64
+WORDS, BLOCK, LENGTH = 512, 32, 192
 _SCALE = 6  # of normal logits: about eight tokens have 1% of the probability of the best
 _LAWS, _ROUNDS = 4096, 5
 
@@ -41,19 +36,22 @@ class _Table(Denoiser):
 
 
 @cache
-def _key(scheme: str) -> Key:
+def _key() -> Key:
     prose = Path(__file__).with_name("prompts.txt").read_text(encoding="utf-8")
     words = list(dict.fromkeys(re.findall(r"\b[a-z]+\b", prose)))[: WORDS - 1]
     tokenizer = Tokenizer(models.WordLevel({f" {w}": n for n, w in enumerate(words)}, " a"))
     tokenizer.decoder = decoders.Fuse()
-    return Key.create(scheme, tokenizer, secret=bytes(32))
+    return Key.create(tokenizer=tokenizer, secret=bytes(32))
 
 
 def start(
-    scheme: str | None, rows: int, marking: dict[str, Any], length: int = LENGTH, **sampling: Any
+    rows: int, marking: dict[str, Any] | None, length: int = LENGTH, **sampling: Any
 ) -> Decoder:
+    """Without a `marking`, there is no mark."""
     settings, decoder = Sampling(length, block_length=BLOCK, **sampling), Decoder(_Table())
-    watermark = scheme and Watermark(_key(scheme), seed=0, length=length, **marking)
+    watermark = None
+    if marking is not None:
+        watermark = Watermark(_key(), seed=0, prompts=[[0]] * rows, **marking)
     special = SpecialIds(WORDS - 1)
     for row in range(rows):
         mark = watermark.mark(row) if watermark else None
@@ -71,26 +69,14 @@ def seconds(decoder: Decoder, steps: int | None) -> float:
 
 
 def added(
-    scheme: str, rows: int, marking: dict[str, Any], rounds: int = _ROUNDS, **sampling: Any
+    rows: int, marking: dict[str, Any], rounds: int = _ROUNDS, **sampling: Any
 ) -> list[float]:
     """A plain step, and what marking adds to it: medians over rounds in which they take turns."""
-    seconds(start(scheme, 1, marking, **sampling), 2)
+    seconds(start(1, marking, **sampling), 2)
     times = np.array(
         [
-            [seconds(start(own, rows, marking, **sampling), None) for own in (None, scheme)]
+            [seconds(start(rows, own, **sampling), None) for own in (None, marking)]
             for _ in range(rounds)
         ]
     )
     return [float(np.median(times[:, 0])), float(np.median(times[:, 1] - times[:, 0]))]
-
-
-if __name__ == "__main__":
-    torch.set_num_threads(1)
-    print(
-        json.dumps(
-            [
-                added(scheme, rows, marking, 1, **own)
-                for scheme, rows, marking, own in json.load(sys.stdin)
-            ]
-        )
-    )

@@ -12,6 +12,7 @@ from dlmark.core.clocks import draw
 from dlmark.schemes.base import NO_CELL
 from dlmark.schemes.layered import Layered
 from dlmark.schemes.layered.cells import PAIRS, SEAL
+from dlmark.schemes.layered.scores import SHAPES, SPREADS, scores_of
 
 TOPIC_EVERY = 10  # tokens of its own
 _TOKEN_BITS, _CONTEXT_MASK, _MULTIPLIER = 20, 2**43 - 1, 0x9E3779B1
@@ -161,8 +162,10 @@ class SealForger:
         cells, is_pair = self._scheme.cells, runs.shape[1] == 2
         labels, weights = zip(*map(self._scheme.labels_and_weights, runs.T), strict=True)
         found = (cells.pairs if is_pair else cells.runs)(list(labels), list(weights))
-        scores = -np.log(cells.uniforms(PAIRS if is_pair else SEAL, found))
-        return np.where(found == NO_CELL, np.nan, scores - 1)
+        layer = PAIRS if is_pair else SEAL
+        shapes = SHAPES[layer, weights[-1]]
+        excess = (scores_of(cells.uniforms(layer, found), shapes) - shapes) / SPREADS[layer]
+        return np.where(found == NO_CELL, np.nan, excess)
 
 
 def _codes(runs: Ints) -> Ints:

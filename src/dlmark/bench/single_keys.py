@@ -14,7 +14,7 @@ from dlmark.bench.results import Cell, Table
 from dlmark.core.arrays import Ints
 from dlmark.core.vocabulary import Vocabulary
 from dlmark.detection.detector import Text, detect, judge
-from dlmark.schemes.profiles import PROFILES
+from dlmark.schemes.older.profiles import PROFILES
 
 _MOST_KEYS, _RATE = 24, 0.01
 _LENGTH, _NEWS_LENGTHS = 200, (200, 1000, 5000)

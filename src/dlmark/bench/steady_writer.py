@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from dlmark.bench.chain import Chain
 from dlmark.core.arrays import Ints, Rng
 from dlmark.key import Key
-from dlmark.marking.batch import kernel
-from dlmark.marking.batch.layout import TURN, UNKNOWN, Shortlists
-from dlmark.marking.batch.slots import SlotMark
 from dlmark.marking.policy import Marking
+from dlmark.marking.slots import SlotMark, companies
+from dlmark.schemes.layered.kernel import calls
+from dlmark.schemes.layered.kernel.layout import TURN, UNKNOWN, Shortlists
 
 _OPTIONS, _SHARPNESS, _AT_ONCE = 12, 3, 250
 
@@ -27,10 +27,10 @@ class Outputs(NamedTuple):
 def write_steadily(chain: Chain, key: Key, count: int, length: int, rng: Rng) -> Iterator[Outputs]:
     """In batches. The guard is off, since a chain's text has no syntax."""
     plan = Marking(guard=False).plan(key, is_greedy=True)
-    _held = SlotMark(plan, rng)  # or its slab would be freed and made again for each batch
+    _held = SlotMark(plan, 0, (), ())  # or its slab would be freed and made again for each batch
     for done in range(0, count, _AT_ONCE):
         size = min(_AT_ONCE, count - done)
-        yield _write(chain, [SlotMark(plan, rng) for _ in range(size)], length, rng)
+        yield _write(chain, [SlotMark(plan, 0, (), ()) for _ in range(size)], length, rng)
 
 
 def _write(chain: Chain, marks: list[SlotMark], length: int, rng: Rng) -> Outputs:
@@ -38,10 +38,7 @@ def _write(chain: Chain, marks: list[SlotMark], length: int, rng: Rng) -> Output
     rows, turns = np.arange(count), np.zeros(count, TURN)
     turns["slot"], turns["first"] = [mark.index for mark in marks], rows
     turns["count"] = turns["quota"] = 1
-    slabs = {mark.slab: mark.shared for mark in marks}
-    calls = [
-        (shared, turns[[mark.slab is slab for mark in marks]]) for slab, shared in slabs.items()
-    ]
+    batches = [(shared, turns[numbers]) for shared, numbers in companies(marks)]
 
     ones, chosen = np.ones((count, 1), np.float32), chain.openings(count, rng)
     outputs = Outputs(np.empty((count, length), np.int64), np.empty((count, length), np.float32))
@@ -50,8 +47,8 @@ def _write(chain: Chain, marks: list[SlotMark], length: int, rng: Rng) -> Output
         best, positions = tokens[:, :1].copy(), np.full(count, position)
         lists = Shortlists(positions, best, ones, ones, tokens, chances)
         chosen = np.full(count, UNKNOWN)
-        for shared, own_turns in calls:
-            kernel.step(*shared, own_turns, lists, chosen)
+        for shared, own_turns in batches:
+            calls.step(*shared, own_turns, lists, chosen, np.zeros(count, np.bool_))
         outputs.ids[:, position] = chosen
         own = chances[rows, (tokens == chosen[:, None]).argmax(axis=1)]
         outputs.gaps[:, position] = np.log(chances[:, 0] / own)

@@ -50,6 +50,7 @@ def run(options: argparse.Namespace) -> int:
     Marking(**marking).check(key, sampling.get("temperature", 1))
     bench.require()
     from dlmark.bench import report
+    from dlmark.bench.audit.pairs import write_pairs
     from dlmark.bench.audit.sections import sections
     from dlmark.bench.audit.subject import Audit
     from dlmark.bench.data import Data
@@ -75,9 +76,11 @@ def run(options: argparse.Namespace) -> int:
         prompting=prompting,
         **{role: getattr(options, role) for role in _HELPERS if getattr(options, role)},
     )
-    page = report.write_audit(options.out, parts := sections(audit))
+    parts, answers = sections(audit)
+    page, pairs = report.write_audit(options.out, parts), write_pairs(options.out, answers)
     print(printable(report.as_text("Summary", parts["Summary"])))
-    complain(f"wrote {page}; keep samples/ and work/ to yourself, as they hold marked answers")
+    complain(f"wrote {page} for the auditor, and {pairs} for you to read")
+    complain("keep private/, samples/ and work/ to yourself, as they hold marked answers")
     return 0
 
 

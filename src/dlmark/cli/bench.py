@@ -27,6 +27,7 @@ _MODELS = {
     "editor": "the masked LM that replaces words (default: DistilRoBERTa)",
     "rewriter": "the chat model that rewrites (default: SmolLM2-1.7B-Instruct)",
     "translator": "a T5 that translates to German and back (default: Flan-T5-base)",
+    "entailer": "tells whether a source entails a sentence (default: BART-large-MNLI)",
     "embedder": "tells whether a meaning was kept (default: all-MiniLM-L6-v2)",
 }
 _PASSED_ON = ("count", "side_count", "ours", "schemes", "attacks", "seed", "batch_size", *_MODELS)

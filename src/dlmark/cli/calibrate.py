@@ -16,12 +16,13 @@ from dlmark.errors import InputError
 from dlmark.generation.settings import Prompting
 from dlmark.key import Key
 from dlmark.schemes import DEFAULT_SCHEME, scheme_names
+from dlmark.steering.strength import LIFTS_THE_LIMITS, USUAL_TOKENS
 
 if TYPE_CHECKING:
     from dlmark.generation.calibration import Need
     from dlmark.generation.outputs import Output
 
-_FEWEST_OUTPUTS, _USUAL_TOKENS = 8, 100
+_FEWEST_OUTPUTS = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tokens",
         metavar="N",
         type=int,
-        help=f"that an excerpt needs to be found, under a layered key (default: {_USUAL_TOKENS})",
+        help=f"within which an output must be found (default: {USUAL_TOKENS})",
     )
     add("--fpr", metavar="P", type=float, default=DEFAULT_FPR, help="(default: %(default)s)")
     add(
@@ -80,13 +81,11 @@ def run(options: argparse.Namespace) -> int:
         if key
         else Key.create(options.scheme, model.vocabulary, secret=secret)
     )
-    length, tokens = model.settings(**sampling).length, None
-    if key.engine.policy:
-        tokens = options.tokens or min(_USUAL_TOKENS, length)
-        if tokens > length:
-            raise InputError(f"--tokens is more than an output has; raise --length above {length}")
-    elif options.tokens:
-        raise InputError(f"--tokens is for a layered key; under {key.scheme}, set --length")
+    tokens = options.tokens or min(USUAL_TOKENS, sampling.get("length", USUAL_TOKENS))
+    if "steps" not in sampling:
+        sampling.setdefault("length", tokens)
+    if tokens > (length := model.settings(**sampling).length):
+        raise InputError(f"--tokens is more than an output has; raise --length above {length}")
 
     def write(name: str, key: Key | None, settings: dict[str, Any]) -> list["Output"]:
         with progress(name) as advance:
@@ -108,7 +107,7 @@ def run(options: argparse.Namespace) -> int:
         write,
         fpr=options.fpr,
         rate=options.rate,
-        tokens=tokens or length,
+        tokens=tokens,
         judge=judge,
     )
     if options.json:
@@ -119,17 +118,16 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _describe(needs: list["Need"], fpr: float, tokens: int | None) -> None:
+def _describe(needs: list["Need"], fpr: float, tokens: int) -> None:
     print(f"Tokens needed for a detection at p <= {fpr:g}, from {needs[0].outputs} outputs each:\n")
-    where = f"in the first and the last {tokens}" if tokens else "at full length"
-    print(f"{'':32}{'typical':>12}{'worst':>12}   found {where}")
+    print(f"{'':32}{'typical':>12}{'worst':>12}   found in the first {tokens}")
     for need in needs:
         typical, most = (
             count or "no evidence" for count in (need.typical_tokens, need.most_tokens)
         )
         print(f"{need.variant:32}{typical:>12}{most:>12}   {need.found} of {need.outputs}")
     print("\nCounts past an output's length are extrapolated. Edits raise the need.")
-    if needs[0].variant not in ("as given", "--policy exact"):
+    if not needs[0].exact:
         print("At temperature 0, an exact scheme can leave no mark.")
 
 
@@ -137,15 +135,12 @@ def _recommend(needs: list["Need"], rate: float) -> None:
     [best] = [need for need in needs if need.recommended]
     found = f"{best.found} of {best.outputs} outputs were found"
     print(f"\nRecommended: {best.variant}, which is {'' if best.exact else 'not '}exact; {found}.")
-    if best.variant.startswith(("--policy", "--strength")):
-        print("Give that to keygen, or to generate or serve.", end=" ")
-        print("An exact mark is seldom confirmed." if best.exact else "The default strength is 1.")
-    if best.exact:
-        if best.variant.startswith("--scheme") and "pair" not in best.variant:
-            print("It needs a new key, and stands up to deleted words less well than pair.")
+    print("Give that to generate or serve, or to keygen.", end=" ")
+    print("An exact mark is seldom confirmed." if best.exact else "The default strength is 1.")
+    if best.strength is None:
         return
-    if "--streams" in best.variant:
-        print("--streams is for keygen. More streams work too, but stand up less well to edits.")
+    if best.strength > 1:
+        print(LIFTS_THE_LIMITS)
     rise = best.log_perplexity_rise
     print(
         f"It changed {best.pushed_share:.0%} of the commits, and gave up "
@@ -154,6 +149,3 @@ def _recommend(needs: list["Need"], rate: float) -> None:
     )
     if best.found < rate * best.outputs:
         print(f"That is still short of {rate:.0%}: these outputs are too short or too determined.")
-    enough = [need for need in needs if need.exact and need.found >= rate * need.outputs]
-    if enough:
-        print(f"Try {enough[0].variant} if you can change the sampling: it is exact, and enough.")

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--prompt", default=_PROMPT)
     parser.add_argument(
-        "--length", metavar="N", type=int, default=192, help="(default: %(default)s)"
+        "--length", metavar="N", type=int, default=256, help="(default: %(default)s)"
     )
     parser.add_argument("--seed", metavar="N", type=int)
     shared.add_loading(parser)

@@ -15,6 +15,7 @@ from dlmark.detection.result import format_p
 from dlmark.errors import InputError, require_extra
 from dlmark.generation.settings import Prompting
 from dlmark.marking.policy import Marking
+from dlmark.steering.strength import LIFTS_THE_LIMITS, USUAL_TOKENS
 
 if TYPE_CHECKING:
     from dlmark.generation.generate import Progress
@@ -79,7 +80,9 @@ def run(options: argparse.Namespace) -> int:
                 print(text, end="\n\n" if len(rows) > 1 else "\n", flush=True)
             _remark(row.id, output, tag)
             exact &= output.exact
-    if not exact:
+    if key and Marking(**marking).plan(key).lifts_limits(model.settings(**sampling).length):
+        complain(f"note: {LIFTS_THE_LIMITS}")
+    elif not exact:
         complain("note: this mode is not exact: it changes the law of the model's outputs")
     return 0
 
@@ -123,14 +126,16 @@ def _remark(id_: str | int, output: "Output", tag: int | None) -> None:
             met += f"; {output.guarded} tokens have one right form, and were left alone"
         complain(f"output {id_}: {output.pushed} tokens pushed, p = {p}, target {met}")
     if found.p_value > DEFAULT_FPR and not output.target_met:
-        remedies = "a longer output, a higher --temperature"
-        if output.pushed is None:
-            remedies += ", or steering (not exact), as with --target-p or keygen's default key"
-        elif output.target_met is None:
-            remedies += f", or a higher --strength; {output.guarded} tokens had one right form"
+        why = "what helps: a longer output, a higher --temperature, or --policy steer (not exact)"
+        if output.pushed is not None:
+            why = (
+                f"it takes about {USUAL_TOKENS} tokens of free text, since the mark leaves the "
+                "opening, code, numbers and copies of the prompt alone; a higher --strength finds "
+                "shorter ones, but changes answers more"
+            )
         complain(
             f"warning: output {id_} carries too little evidence to be found (p = {p} from "
-            f"{found.tokens} tokens); what helps: {remedies}"
+            f"{found.tokens} tokens); {why}"
         )
     elif tag is not None and found.tag != tag:
         complain(f"warning: output {id_} is too weak for its tag to be read; a longer output helps")

@@ -10,7 +10,7 @@ from dlmark.core.settings import Setting, declared
 from dlmark.errors import InputError
 from dlmark.key import Key
 from dlmark.schemes import DEFAULT_SCHEME, find_scheme, scheme_names
-from dlmark.schemes.profiles import PROFILES
+from dlmark.schemes.older.profiles import PROFILES
 
 _PREFIX = "setting "  # keeps a plug-in's names apart from our own options
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from dlmark.core.arrays import Floats, Ints, Rng
 
+LEAST_KEYED = 1e-6  # of a race; a rarer outcome is not worth a clock
+
 
 class Clocks:
     """The clocks of one output. `uniforms` gives the keyed noise of cells below `cell_count`.

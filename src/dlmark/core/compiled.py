@@ -13,10 +13,11 @@ Record = Any  # a row of a structured array, whose fields compiled code reads as
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 # All that compiled code may call or read a constant of.
 _SOURCES = (
-    "marking/batch/*.py",
-    "marking/guard/*.py",
-    "marking/pace.py",
-    "marking/tuning.py",
+    "schemes/layered/kernel/*.py",
+    "schemes/layered/scores.py",
+    "steering/guard/*.py",
+    "steering/rule.py",
+    "core/clocks.py",
     "core/compiled.py",
     "core/labels.py",
     "core/lanes.py",

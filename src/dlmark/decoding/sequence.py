@@ -13,8 +13,7 @@ from dlmark.decoding.schedules import BlockState
 from dlmark.decoding.settings import Sampling
 from dlmark.decoding.turn import Turn
 from dlmark.errors import DlmarkError, InputError
-from dlmark.marking.base import BaseMark
-from dlmark.marking.steering import Commit
+from dlmark.marking.base import Commit, Mark
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +36,7 @@ class Sequence:
         special: SpecialIds,
         settings: Sampling,
         rng: Rng,
-        mark: BaseMark | None = None,
+        mark: Mark | None = None,
         *,
         infill: bool = False,
         block_starts: list[int] | None = None,
@@ -99,8 +98,8 @@ class Sequence:
         if isinstance(outcome, DlmarkError):
             self.error = outcome
         else:
-            for position, token in outcome:
-                self.ids[position] = token
+            for commit in outcome:
+                self.ids[commit.position] = commit.token
         if ended := self.ended:
             self.output[len(self.settled) + 1 :] = self.special.ends[0]
         if ended or self.error:

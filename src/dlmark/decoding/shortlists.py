@@ -11,10 +11,11 @@ from torch import Tensor
 from dlmark.core.arrays import Floats, Ints
 from dlmark.decoding.laws import Laws, PerRow, likely_tokens, top_tokens
 from dlmark.decoding.turn import Turn, rows_of
-from dlmark.marking.base import BaseMark
-from dlmark.marking.batch.layout import Shortlists
-from dlmark.marking.tuning import PLAUSIBLE_TOKENS
+from dlmark.marking.base import Mark
+from dlmark.marking.plain import PlainMark
 from dlmark.schemes.base import Method, StepView
+from dlmark.schemes.layered.kernel.layout import Shortlists
+from dlmark.steering.rule import PLAUSIBLE_TOKENS
 
 # A wider law is raced over this many even draws from it, which is as exact. A token then earns at
 # most the evidence of one chance in so many.
@@ -61,18 +62,17 @@ def shortlists_from_laws(turns: Sequence[Turn], laws: Laws, most_raced: int) -> 
         confidence = confidence.masked_fill(is_end, 0)
     parts = [tokens, chances, confidence]
     if mark and mark.plan.steers:
-        share = min(turn.mark.share for turn in turns if turn.mark)
-        parts += likely_tokens(laws.untempered, PLAUSIBLE_TOKENS, share)[::-1]
+        floor = min(turn.mark.floor for turn in turns if turn.mark)
+        parts += likely_tokens(laws.untempered, PLAUSIBLE_TOKENS, floor)[::-1]
     return parts
 
 
-def add_bias(
-    mark: BaseMark, positions: Ints, logits: Tensor, number: int, temperature: float
-) -> None:
+def add_bias(mark: Mark, positions: Ints, logits: Tensor, number: int, temperature: float) -> None:
     def likeliest(count: int) -> tuple[Ints, Floats]:
         best, tokens = top_tokens(Laws(logits.clone(), temperature).weights, count)
         return tokens.cpu().numpy(), best.cpu().double().numpy()
 
+    assert isinstance(mark, PlainMark)
     bias = mark.marker.bias(StepView(number, positions, logits.shape[1], likeliest))
     if bias is not None:
         logits += torch.from_numpy(bias).to(logits)
@@ -134,6 +134,6 @@ def _proposals(turns: Sequence[Turn], law: Tensor) -> list[int]:
     return [
         turn.mark.marker.propose(position, tokens := row.nonzero()[0], row[tokens])
         for turn in turns
-        if turn.mark
+        if isinstance(turn.mark, PlainMark)
         for position, row in zip(turn.positions.tolist(), rows, strict=False)
     ]

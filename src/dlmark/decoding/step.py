@@ -1,14 +1,13 @@
 """One step, from logits to commits, for our loop and for other people's.
 
 The device cuts each position's law down to a shortlist, and all shortlists come to the host in one
-transfer. There one compiled call races and steers all outputs. Schemes that the kernel does not
-know take the same step in plain NumPy.
+transfer. There one compiled call races and steers all outputs under the default key.
+The other schemes take the same step in plain NumPy.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -24,14 +23,16 @@ from dlmark.decoding.shortlists import (
     to_host,
 )
 from dlmark.decoding.turn import Outcome, Turn, no_law, rows_of
-from dlmark.marking.batch import kernel
-from dlmark.marking.batch.layout import FAILED, TURN, UNKNOWN, Shortlists
-from dlmark.marking.batch.slots import SlotMark
-from dlmark.marking.guard import Guard
-from dlmark.marking.mark import Mark
+from dlmark.marking.base import Commit
+from dlmark.marking.plain import PlainMark
+from dlmark.marking.plain_steering import Plausible
 from dlmark.marking.policy import Plan
+from dlmark.marking.slots import SlotMark, companies
 from dlmark.marking.start import start_mark
-from dlmark.marking.steering import Commit, Plausible
+from dlmark.schemes.layered.kernel import calls
+from dlmark.schemes.layered.kernel.layout import FAILED, TURN, UNKNOWN, Shortlists
+from dlmark.steering import rule
+from dlmark.steering.guard import Guard
 
 # A CPU takes this many logits at a time. More would leave its cache between two passes.
 _CPU_LOGITS = 2**21
@@ -68,17 +69,19 @@ def take_places(turns: Sequence[Turn], law: Tensor, logits: Tensor | None) -> li
 def prepare(plan: Plan | None = None) -> None:
     """Compile, and build the key's tables, so that no request waits for either."""
     _compile()
-    mark = plan and start_mark(plan, np.random.default_rng(), length=2)
-    if isinstance(mark, Mark) and mark.steering:
-        # Called from Python, the guard and the prices are compiled apart from the kernel.
-        places, tokens, chances = np.array([1]), np.array([[0]]), np.ones((1, 1))
-        mark.steering.steer([(1, 0)], Plausible(places, tokens, chances), is_random=False)
+    mark = plan and start_mark(plan, np.random.default_rng())
+    if isinstance(mark, PlainMark) and mark.loop:
+        # Called from Python, the guard and the rule are compiled apart from the kernel.
+        mark.settle(0, [0])
+        rule.credit(mark.steering, 0, 0.0)
+        rule.is_due(mark.steering, 0)
+        rule.choose(mark.steering, np.zeros(1, rule.OPTION), 0)
         Guard(None, [], ()).options({0: 0}, {1: 0}, {1: [0]})
 
 
 @cache
 def _compile() -> None:
-    kernel.compile_now()
+    calls.compile_now()
     laws = Laws(torch.zeros(1, 2), 1)
     laws.draw(np.ones(1), 1)
     likely_tokens(laws.weights, 1, 1.0)
@@ -98,43 +101,29 @@ def _cut(turns: list[Turn], most_positions: int) -> Iterator[list[Turn]]:
 def commit(turns: Sequence[Turn], lists: Shortlists) -> list[Outcome]:
     """The host's part of a step."""
     outcomes: list[Outcome] = [[] for _ in turns]
-    calls: dict[object, tuple[Any, list[tuple[object, ...]]]] = {}
-    counts, first = [len(turn.positions) for turn in turns], 0
-    largest = int(max(lists.tokens.max(), lists.plausible.max(initial=0)))
-    for number, (turn, count) in enumerate(zip(turns, counts, strict=True)):
-        mark, settings = turn.mark, turn.settings
-        if isinstance(mark, Mark):
-            outcomes[number] = _commit_plainly(turn, mark, lists, slice(first, first + count))
-        else:
-            company, slot = None, -1
-            if isinstance(mark, SlotMark):
-                company, slot = mark.company(largest), mark.index
-            if company not in calls:
-                calls[company] = (
-                    mark.shared if isinstance(mark, SlotMark) else kernel.unmarked(),
-                    [],
-                )
-            seed, is_random = turn.rng.bit_generator.random_raw(), settings.temperature > 0
-            calls[company][1].append(
-                (slot, first, count, turn.quota, seed, is_random, *settings.order.rule)
-            )
-        first += count
-    chosen = np.full(first, UNKNOWN)
-    for (slots, tables, classes), records in calls.values():
-        kernel.step(slots, tables, classes, np.array(records, TURN), lists, chosen)
-    rows = (chosen != UNKNOWN).nonzero()[0]
-    owners = np.cumsum(counts).searchsorted(rows, "right")
-    for number, position, token in zip(
-        owners.tolist(), lists.positions[rows].tolist(), chosen[rows].tolist(), strict=True
-    ):
-        if token == FAILED:
+    places, records = list(rows_of(turns)), []
+    for number, (turn, rows) in enumerate(zip(turns, places, strict=True)):
+        mark, seed = turn.mark, turn.rng.bit_generator.random_raw()
+        if isinstance(mark, PlainMark):
+            outcomes[number] = _commit_plainly(turn, mark, lists, rows)
+        slot, count = mark.index if isinstance(mark, SlotMark) else -1, rows.stop - rows.start
+        records.append((slot, rows.start, count, turn.quota, seed, *turn.settings.order.rule))
+    chosen, is_pushed = np.full(places[-1].stop, UNKNOWN), np.zeros(places[-1].stop, np.bool_)
+    table = np.array(records, TURN)
+    for shared, numbers in companies([turn.mark for turn in turns]):
+        calls.step(*shared, table[numbers], lists, chosen, is_pushed)
+    done = (chosen != UNKNOWN).nonzero()[0]
+    owners = table["first"].searchsorted(done, "right") - 1
+    columns = (part[done].tolist() for part in (lists.positions, chosen, is_pushed))
+    for number, one in zip(owners.tolist(), map(Commit, *columns), strict=True):
+        if one.token == FAILED:
             outcomes[number] = no_law()
         elif isinstance(commits := outcomes[number], list):
-            commits.append((position, token))
+            commits.append(one)
     return outcomes
 
 
-def _commit_plainly(turn: Turn, mark: Mark, lists: Shortlists, rows: slice) -> Outcome:
+def _commit_plainly(turn: Turn, mark: PlainMark, lists: Shortlists, rows: slice) -> Outcome:
     weights = lists.weights[rows].astype(np.float64)
     if not (weights.min() >= 0 and weights.sum(axis=1).min() > 0 and weights.max() < np.inf):
         return no_law()
@@ -151,12 +140,12 @@ def _commit_plainly(turn: Turn, mark: Mark, lists: Shortlists, rows: slice) -> O
         positions, tokens = turn.positions[outcomes // size], shortlist.tokens.ravel()[outcomes]
         winner = mark.race(positions, tokens, chances)
         if winner < len(outcomes):
-            commits.append((int(positions[winner]), int(tokens[winner])))
+            commits.append(Commit(int(positions[winner]), int(tokens[winner])))
         return winner
 
     turn.settings.order.commit(shortlist, turn.quota, turn.rng, pick)
-    if mark.steering:
+    if mark.loop:
         probabilities = lists.probabilities[rows].astype(np.float64)
         options = Plausible(turn.positions, lists.plausible[rows], probabilities)
-        return mark.steering.steer(commits, options, is_random=turn.settings.temperature > 0)
+        return mark.loop.steer(commits, options)
     return commits

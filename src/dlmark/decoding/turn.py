@@ -8,8 +8,7 @@ from typing import Protocol
 from dlmark.core.arrays import Ints, Rng
 from dlmark.decoding.settings import Sampling
 from dlmark.errors import ModelError
-from dlmark.marking.base import BaseMark
-from dlmark.marking.steering import Commit
+from dlmark.marking.base import Commit, Mark
 
 Outcome = list[Commit] | ModelError
 
@@ -21,7 +20,7 @@ class Turn:
     quota: int
     number: int  # of the step, over the whole run
     rng: Rng
-    mark: BaseMark | None
+    mark: Mark | None
     end_ids: Collection[int] = ()
 
 

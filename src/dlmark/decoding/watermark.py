@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from dlmark.core.arrays import Floats, Ints, Rng
-from dlmark.core.checks import check_integer
 from dlmark.core.keywords import MarkingKeywords, SamplingKeywords
 from dlmark.core.randomness import row_generator
 from dlmark.core.settings import given, refuse_unknown
@@ -20,10 +19,10 @@ from dlmark.decoding.step import take_places, take_turns
 from dlmark.decoding.turn import Turn
 from dlmark.errors import InputError, ModelError
 from dlmark.key import Key
-from dlmark.marking.base import BaseMark
+from dlmark.marking.base import Commit, Mark
+from dlmark.marking.plain import PlainMark
 from dlmark.marking.policy import Marking, Plan
 from dlmark.marking.start import start_mark
-from dlmark.schemes.base import Marker
 
 _STEP_SETTINGS = ("temperature", "top_k", "top_p", "remasking", "threshold", "alg_temp", "end_last")
 _ONE_PLACE = Sampling(remasking="random")  # with one position, this order spares ranking it
@@ -40,7 +39,8 @@ class Watermark:
 
     `seed` makes the unkeyed randomness repeatable; it is mixed with each row's number, counted
     from `first_row`, and with its entry in `prompts`. The key's policy says whether it steers.
-    Under an older key `target_p` does, and needs `length`. Steering leaves `end_ids` alone.
+    Steering needs the `prompts`, as token ids, to spare what an answer copies from them, and it
+    leaves `end_ids` alone. A `target_p` takes a short `length` into account.
     """
 
     def __init__(
@@ -58,17 +58,16 @@ class Watermark:
         if not self._keys or not all(isinstance(one, Key) for one in self._keys):
             raise InputError("key must be a dlmark.Key, or one for each row")
         refuse_unknown(marking, MarkingKeywords.__annotations__)
+        prompts = None if prompts is None else [list(map(int, ids)) for ids in prompts]
         self._shared, self._marking = isinstance(key, Key), Marking(**given(Marking, marking))
-        self._plans = [self._marking.plan(one) for one in self._keys]
+        self._plans = [self._marking.plan(one, has_prompt=bool(prompts)) for one in self._keys]
         if len({(plan.scheme.name, plan.scheme.method, plan.steers) for plan in self._plans}) > 1:
             raise InputError("the keys of one batch must all have the same scheme and policy")
         self.target_p, self.steers = self._plan.target_p, self._plan.steers
         self.every_step = not (self._plan.scheme.exact or self.boosts_logits)
-        if self._plan.has_deadline:
-            check_integer("length, which target_p needs,", length, 1, 2**31)
         self._seed, self._prompts, self._first_row = seed, prompts, first_row
         self._length, self._end_ids = length, tuple(end_ids)
-        self._marks: dict[int, BaseMark] = {}
+        self._marks: dict[int, Mark] = {}
         self._samplers: dict[int, Rng] = {}
         self._steps = 0
         self._has_boosted = False
@@ -84,12 +83,9 @@ class Watermark:
         return self._plan.scheme.method.biases
 
     def check_temperature(self, temperature: float) -> None:
-        """Refuse greedy decoding, unless it can be marked. Under policy auto, steer for it."""
+        """Refuse greedy decoding, unless it can be marked."""
         if not temperature and self._plan.needs_randomness:
-            self._plans = [self._marking.plan(key, is_greedy=True) for key in self._keys]
-            if self._marks or not self._length:
-                raise InputError("policy auto needs a length, and one temperature throughout")
-            self.target_p, self.steers = self._plan.target_p, True
+            self._marking.plan(self._keys[0], is_greedy=True, has_prompt=bool(self._prompts))
 
     def check_rows(self, rows: int) -> None:
         if not self._shared and len(self._keys) != rows:
@@ -134,7 +130,7 @@ class Watermark:
             for row, commits in zip(turns, outcomes, strict=True):
                 if isinstance(commits, ModelError):
                     raise commits
-                for position, token in commits:
+                for position, token, _ in commits:
                     tokens[row, position - first_position] = token
         self._steps += 1
         chosen = tokens >= 0
@@ -150,6 +146,11 @@ class Watermark:
         among the likely tokens of the `logits` from before temperature and filters, or else of
         `law`. So a greedy loop, whose law has one token, must pass them.
         """
+        tokens = [commit.token for commit in self.commits(where, law, logits)]
+        return torch.tensor(tokens, dtype=torch.long, device=law.device)
+
+    def commits(self, where: Tensor, law: Tensor, logits: Tensor | None = None) -> list[Commit]:
+        """As `commit`, but each says whether steering chose it."""
         if self.boosts_logits and not self._has_boosted:
             raise InputError(
                 f"{self._keys[0].scheme} marks through the logits, so commit() alone would leave "
@@ -159,7 +160,7 @@ class Watermark:
             raise InputError(f"a law has the shape [positions, vocabulary], not {list(law.shape)}")
         turns = [self._turn(row, _ONE_PLACE, np.array([at]), 1) for row, at in where.tolist()]
         if not turns:
-            return torch.zeros(0, dtype=torch.long, device=law.device)
+            return []
         law = law.detach().float()
         law = torch.where(law.amin(-1, keepdim=True) < 0, torch.nan, law)
         own_logits = None
@@ -169,10 +170,10 @@ class Watermark:
         for commits in take_places(turns, law, own_logits):
             if isinstance(commits, ModelError):
                 raise InputError(_NO_LAW)
-            drawn.append(commits[0][1])
-        if self.steers and logits is None:
+            drawn += commits
+        if own_logits is None and not self.boosts_logits:
             self._check_for_choice(law)
-        return torch.tensor(drawn, dtype=torch.long, device=law.device)
+        return drawn
 
     def observe(self, where: Tensor, tokens: Tensor) -> None:
         """Note tokens that the detector will see but that were not drawn here, as around a gap."""
@@ -192,20 +193,20 @@ class Watermark:
 
     def propose(self, where: Tensor, law: Tensor) -> Tensor:
         """For `every_step`: the paper's candidates, which are committed without a second draw."""
-        drawn = [
-            self.marker(row).propose(position, tokens := own.nonzero()[0], own[tokens])
-            for (row, position), own in zip(where.tolist(), _on_host(law), strict=True)
-        ]
+        if not self.every_step:
+            raise InputError("propose() is for gumbel with every-step noise; use commit()")
+        drawn = []
+        for (row, position), own in zip(where.tolist(), _on_host(law), strict=True):
+            mark, tokens = self.mark(row), own.nonzero()[0]
+            assert isinstance(mark, PlainMark)
+            drawn.append(mark.marker.propose(position, tokens, own[tokens]))
         return torch.tensor(drawn, dtype=torch.long, device=law.device)
 
     def pushed(self, row: int) -> int:
         """How many commits of a row steering has replaced."""
         return self._marks[row].tally.pushed if row in self._marks else 0
 
-    def marker(self, row: int) -> Marker:
-        return self.mark(row).marker
-
-    def mark(self, row: int) -> BaseMark:
+    def mark(self, row: int) -> Mark:
         if row not in self._marks:
             if not self._shared and row >= len(self._keys):
                 raise InputError(f"there are {len(self._keys)} keys, and none for row {row}")
@@ -215,7 +216,6 @@ class Watermark:
                 length=self._length,
                 prompt=self._prompt(row),
                 end_ids=self._end_ids,
-                is_key_shared=self._shared,
             )
         return self._marks[row]
 
@@ -231,9 +231,9 @@ class Watermark:
                 self._calls_without_choice = None
             elif self._calls_without_choice == _MOST_CALLS_WITHOUT_CHOICE:
                 warnings.warn(
-                    "every law so far had one token, which leaves no mark; pass commit() the "
-                    "logits, so that it can steer",
-                    stacklevel=3,
+                    "every law so far had one token, which leaves no mark unless the watermark "
+                    "steers, and commit() is given the logits",
+                    stacklevel=4,
                 )
 
     def _turn(self, row: int, settings: Sampling, positions: Ints, quota: int) -> Turn:
@@ -249,6 +249,8 @@ class Watermark:
         return row_generator(self._seed, self._first_row + row, purpose, self._prompt(row))
 
     def _prompt(self, row: int) -> Sequence[int]:
+        if self._prompts and row >= len(self._prompts):
+            raise InputError(f"there are {len(self._prompts)} prompts, and none for row {row}")
         return self._prompts[row] if self._prompts else ()
 
 

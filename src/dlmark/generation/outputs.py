@@ -45,12 +45,8 @@ def start_sequence(
     seed: int | None = None,
     row: int = 0,
     infill: bool = False,
-    steer_within: int | None = None,
 ) -> Sequence:
-    """`ids` come from `lay_out`. The seed is mixed with them and with `row`.
-
-    An output that may be cut short reaches its target p-value within `steer_within` tokens.
-    """
+    """`ids` come from `lay_out`. The seed is mixed with them and with `row`."""
     mark = None
     if key is not None:
         if isinstance(marking, Marking):
@@ -60,7 +56,7 @@ def start_sequence(
         mark = start_mark(
             marking,
             row_generator(seed, row, "watermark", ids),
-            length=min(length, steer_within or length),
+            length=length,
             prompt=ids,
             end_ids=() if infill or settings.ban_end else model.special.ends,
         )
@@ -105,7 +101,7 @@ def output_of(model: Model, prompt: Prompt, sequence: Sequence, key: Key | None)
         return Output(prompt, text, ids, None, exact=True)
     found = detect(text, key.with_tokenizer(model.vocabulary))
     if not mark.plan.steers:
-        return Output(prompt, text, ids, found, mark.exact)
+        return Output(prompt, text, ids, found, mark.plan.exact)
     tally, target_p = mark.tally, mark.plan.target_p
     is_met = None if target_p is None else found.p_value <= target_p
     report = tally.pushed, is_met, tally.guarded, tally.given_up

@@ -19,12 +19,29 @@ from dlmark.key import Key
 _MOST_MISSING, _MOST_PADDING = 16, 2048
 
 
-def running_call(qualified_name: str) -> Mapping[str, Any] | None:
-    """The arguments and variables of the nearest call of this function that led here."""
+def running_call(qualified_name: str, *needed: str) -> Mapping[str, Any] | None:
+    """The arguments and variables of the nearest call of this function that led here, if any."""
     frame = inspect.currentframe()
     while frame and frame.f_code.co_qualname != qualified_name:
         frame = frame.f_back
-    return dict(frame.f_locals) if frame else None
+    if frame is None:
+        return None
+    if missing := [name for name in needed if name not in frame.f_locals]:
+        raise changed_upstream(f"{qualified_name} has no variable {missing[0]}")
+    return dict(frame.f_locals)
+
+
+def required_call(qualified_name: str, *needed: str) -> Mapping[str, Any]:
+    if (call := running_call(qualified_name, *needed)) is None:
+        raise changed_upstream(f"the watermark was not called by {qualified_name}")
+    return call
+
+
+def changed_upstream(fault: str) -> ModelError:
+    return ModelError(
+        f"{fault}, so the output could not be marked safely; use the library's own loop, in a "
+        "version that dlmark supports, or mark your own loop with dlmark.Watermark"
+    )
 
 
 def seed_from_torch(seed: int | None, generator: torch.Generator | None = None) -> int:

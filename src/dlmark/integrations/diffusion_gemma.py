@@ -3,31 +3,28 @@
 from typing import Any
 from weakref import WeakSet
 
-import numpy as np
-import torch
 from torch import Tensor
 from transformers.generation.logits_process import LogitsProcessor
 
 from dlmark.core.checks import check_number
 from dlmark.decoding.drafts.favour import choose, trade
-from dlmark.decoding.laws import top_tokens
 from dlmark.decoding.watermark import Watermark
 from dlmark.errors import InputError
-from dlmark.integrations.callers import key_for, running_call, seed_from_torch
+from dlmark.integrations.callers import key_for, required_call, seed_from_torch
 from dlmark.key import Key
 from dlmark.marking.open_block import NEEDS_STEERING, OpenBlock
+from dlmark.marking.policy import Marking
+from dlmark.steering.strength import MOST_STRENGTH
 
-_CANDIDATES = 16
-_MOST_GAIN = 4.0  # so that no score, however large, carries an implausible token
+_GENERATE = "DiffusionGemmaGenerationMixin.generate"
 
 
 class DiffusionGemmaProcessor(LogitsProcessor):
-    """Steers each canvas at the key's steady rate, times `strength`.
+    """Steers each canvas at the key's strength, times `strength`.
 
     DiffusionGemma redraws every position at every step and emits the argmax, so there is no single
-    draw to key. Under a key older than `layered`, the likeliest tokens' logits are raised by
-    `strength` times the score that they would add. It serves one call of `generate` at a time. The
-    key is checked against `tokenizer`, or else against the one that is stored with the model.
+    draw to key, and an older key steers too. It serves one call of `generate` at a time. The key is
+    checked against `tokenizer`, or else against the one that is stored with the model.
     """
 
     exact = False
@@ -40,18 +37,16 @@ class DiffusionGemmaProcessor(LogitsProcessor):
         tag: int | None = None,
         seed: int | None = None,
         tokenizer: Any = None,
+        guard: bool = True,
     ) -> None:
-        check_number("strength", strength, 0, 100)
+        check_number("strength", strength, 0, MOST_STRENGTH)
         self._key = key if tokenizer is None else key_for(key, tokenizer)
-        steers = Watermark(self._key, tag=tag).steers  # refuses a bad key or tag now
-        if key.engine.policy and not steers:
+        if isinstance(key, Key) and (key.engine.policy == "exact" or not key.engine.exact):
             raise InputError(NEEDS_STEERING)
-        self._marking: dict[str, Any] = {"tag": tag}
-        if steers:
-            self._marking["strength"] = strength * key.settings.strength
-            Watermark(self._key, **self._marking)
-        self._tokenizer = None if tokenizer is None else self._key.vocabulary
-        self._seed, self._strength = seed, strength * getattr(key.settings, "delta", 1)
+        own = getattr(getattr(key, "settings", None), "strength", 1)
+        self._marking: dict[str, Any] = {"tag": tag, "strength": strength * own, "guard": guard}
+        Marking(**self._marking).plan(self._key)  # refuses a bad key or tag now
+        self._tokenizer, self._seed = None if tokenizer is None else self._key.vocabulary, seed
         self._watermark: Watermark | None = None
         self._config: object = None
         self._blocks: list[OpenBlock] = []
@@ -63,8 +58,6 @@ class DiffusionGemmaProcessor(LogitsProcessor):
                 "this processor is for DiffusionGemma, whose scores cover a whole canvas"
             )
         watermark = self._of_this_call(input_ids, scores.shape[-1])
-        if not watermark.steers:
-            return self._boosted(watermark, input_ids, scores)
         start, (rows, size, _) = input_ids.shape[1], scores.shape
         if not self._blocks or self._blocks[0].first != start:
             # Finished canvases are appended to the prompt.
@@ -72,49 +65,24 @@ class DiffusionGemmaProcessor(LogitsProcessor):
                 block.settle(tokens.numpy())
             self._blocks = [OpenBlock.of(watermark.mark(row), start, size) for row in range(rows)]
         # A copy would take most of the time, and `generate` has no other use for its scores.
-        logits = (scores.clone() if self._config is None else scores).flatten(0, 1)
+        logits = scores.flatten(0, 1)
         trade(logits, choose(self._blocks, logits))
         return logits.view_as(scores)
 
-    def _boosted(self, watermark: Watermark, input_ids: Tensor, scores: Tensor) -> Tensor:
-        """The boost is the same whenever the logits are, which lets a canvas settle."""
-        start = input_ids.shape[1]
-        best, tokens = (
-            part.unflatten(0, scores.shape[:2])
-            for part in top_tokens(scores.flatten(0, 1).float(), _CANDIDATES)
-        )
-        logits, candidates = best.cpu().numpy(), tokens.cpu().numpy()
-        boosts = np.zeros_like(logits)
-        for row in range(len(scores)):
-            watermark.mark(row).begin_at(start)
-            marker = watermark.marker(row)
-            first = marker.start or 0
-            marker.known = dict(enumerate(input_ids[row, first:].tolist(), first))
-            # From left to right, so that each token is scored beside the one that will precede it.
-            for offset, options in enumerate(candidates[row]):
-                boosts[row, offset] = self._strength * marker.gains(start + offset, options).clip(
-                    max=_MOST_GAIN
-                )
-                marker.known[start + offset] = int(
-                    options[(logits[row, offset] + boosts[row, offset]).argmax()]
-                )
-        return scores.scatter_add(-1, tokens, torch.from_numpy(boosts).to(scores))
-
     def _of_this_call(self, input_ids: Tensor, width: int) -> Watermark:
-        call = running_call("DiffusionGemmaGenerationMixin.generate") or {}
-        config = call.get("generation_config")  # each call makes its own copy
+        call = required_call(_GENERATE, "self", "generation_config", "logits_processor")
+        config = call["generation_config"]  # each call makes its own copy
         if self._watermark is None or config is not self._config:
-            ends = getattr(config, "eos_token_id", None)
+            ends = config.eos_token_id
             self._watermark = Watermark(
-                key_for(self._key, self._tokenizer, call.get("self"), width),
+                key_for(self._key, self._tokenizer, call["self"], width),
                 seed=seed_from_torch(self._seed),
                 prompts=input_ids.tolist(),
                 end_ids=[ends] if isinstance(ends, int) else ends or (),
                 **self._marking,
             )
             self._config, self._blocks = config, []
-            if config is not None:
-                self._drop_earlier_temperatures(call["logits_processor"])
+            self._drop_earlier_temperatures(call["logits_processor"])
         return self._watermark
 
     def _drop_earlier_temperatures(self, processors: list[Any]) -> None:

@@ -20,10 +20,17 @@ from dlmark.core.keywords import MarkingKeywords
 from dlmark.decoding.settings import Sampling
 from dlmark.decoding.watermark import Watermark
 from dlmark.errors import InputError
-from dlmark.integrations.callers import key_for, running_call, seed_from_torch
+from dlmark.integrations.callers import changed_upstream, key_for, running_call, seed_from_torch
 from dlmark.key import Key
 
 _REFUSAL = "a watermark works with plain sampling, not with beam search or assisted decoding"
+_OF_GENERATE = [
+    "self",
+    "generation_config",
+    "assistant_model",
+    "logits_processor",
+    "stopping_criteria",
+]
 _PLAIN = (GenerationMode.SAMPLE, GenerationMode.GREEDY_SEARCH)
 
 
@@ -57,7 +64,7 @@ class WatermarkLogitsProcessor(LogitsProcessor):
         self._key = key if tokenizer is None else key_for(key, tokenizer)
         self._options = options
         self._tokenizer = None if tokenizer is None else self._key.vocabulary
-        checked: WatermarkKeywords = {"length": 1, **options}  # each call tells its own length
+        checked: WatermarkKeywords = {"prompts": [[]], **options}  # each call tells its own
         self.watermark = Watermark(self._key, **checked)
         self._sampling = None
         if temperature is not None:
@@ -70,7 +77,7 @@ class WatermarkLogitsProcessor(LogitsProcessor):
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
         if scores.ndim != 2:
             raise InputError("this processor is for models that write one token at a time")
-        call = running_call("GenerationMixin.generate")
+        call = running_call("GenerationMixin.generate", *_OF_GENERATE)
         if call:
             config = call["generation_config"]
             mode = config.get_generation_mode(call["assistant_model"])
@@ -190,9 +197,10 @@ class _Drawer:
 
 def _made_by(call: Mapping[str, Any], kind: type[list[Any]], argument: str) -> list[Any]:
     """The list that `generate` has built for this call. The caller's own is never changed."""
-    return next(
-        (one for one in call.values() if type(one) is kind and one is not call[argument]), []
-    )
+    for one in call.values():
+        if type(one) is kind and one is not call[argument]:
+            return one
+    raise changed_upstream(f"generate has built no {kind.__name__}")
 
 
 def _is_warper(processor: Any) -> bool:

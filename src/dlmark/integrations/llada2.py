@@ -10,9 +10,9 @@ from torch import Tensor
 from dlmark.decoding.same_choice import same_choice
 from dlmark.decoding.watermark import Watermark
 from dlmark.errors import InputError
-from dlmark.integrations.callers import key_for, running_call, seed_from_torch
+from dlmark.integrations.callers import key_for, required_call, seed_from_torch
 from dlmark.key import Key
-from dlmark.marking.policy import STEER_WITHIN
+from dlmark.marking.policy import Marking
 
 
 class StepKeywords(TypedDict, total=False):
@@ -51,13 +51,14 @@ class WatermarkScheduler(BlockRefinementScheduler):
         tag: int | None = None,
         seed: int | None = None,
         policy: str | None = None,
+        guard: bool = True,
     ) -> "WatermarkScheduler":
-        watermark = Watermark(key, tag=tag, policy=policy, length=STEER_WITHIN)
-        if not (watermark.exact or watermark.steers):
+        self._marking: dict[str, Any] = {"tag": tag, "policy": policy, "guard": guard}
+        if not Marking(**self._marking).plan(key).scheme.exact:
             raise InputError(
                 "the scheduler takes a layered or pair key, or a gumbel key without every-step"
             )
-        self._key, self._tag, self._seed, self._policy = key, tag, seed, policy
+        self._key, self._seed = key, seed
         return self
 
     def set_timesteps(
@@ -101,7 +102,6 @@ class WatermarkScheduler(BlockRefinementScheduler):
             self._next_block_start += sample.shape[1]
             self._is_held = torch.zeros_like(sample, dtype=torch.bool)
         output: Any = super().step(model_output, timestep, sample, **options)
-        pushes = list(map(self._watermark.pushed, range(len(sample))))
         if self._watermark.steers:
             self._spare_steered(output, model_output, sample)
 
@@ -122,14 +122,12 @@ class WatermarkScheduler(BlockRefinementScheduler):
             eligible &= not is_greedy
             # The candidate stays eligible even if its probability rounds differently a second time.
             eligible.scatter_(1, output.sampled_tokens[chosen][:, None], True)
-            places = chosen.nonzero()
-            tokens = self._watermark.commit(places + shift, law * eligible, logits)
+            commits = self._watermark.commits(chosen.nonzero() + shift, law * eligible, logits)
+            tokens = sample.new_tensor([commit.token for commit in commits])
             output.prev_sample[chosen] = output.sampled_tokens[chosen] = tokens
             output.sampled_probs[chosen] = law.gather(1, tokens[:, None])[:, 0]
-            has_pushed = chosen.new_tensor(
-                [self._watermark.pushed(row) > before for row, before in enumerate(pushes)]
-            )
-            self._is_held[chosen] = has_pushed[places[:, 0]] & (tokens != logits.argmax(-1))
+            is_pushed = chosen.new_tensor([commit.is_pushed for commit in commits])
+            self._is_held[chosen] = is_pushed & (tokens != logits.argmax(-1))
         return (
             output if return_dict else tuple(getattr(output, item.name) for item in fields(output))
         )
@@ -137,26 +135,20 @@ class WatermarkScheduler(BlockRefinementScheduler):
     def _spare_steered(self, output: Any, logits: Tensor, sample: Tensor) -> None:
         """Or else the edits would undo every push at a position where the model is sure."""
         own = logits.gather(2, sample.clamp(max=logits.shape[2] - 1)[..., None])[..., 0]
-        self._is_held &= (own - logits.amax(-1)).exp() >= self._watermark.mark(0).share
+        self._is_held &= (own - logits.amax(-1)).exp() >= self._watermark.mark(0).floor
         output.editing_transfer_index &= ~self._is_held
         output.prev_sample[self._is_held] = sample[self._is_held]
 
     def _begin(self, masked: Tensor, width: int, generator: torch.Generator | None) -> None:
         assert self._key
-        call = running_call("LLaDA2Pipeline.__call__") or {}
-        tokenizer, model = (getattr(call.get("self"), one, None) for one in ("tokenizer", "model"))
-        key, seed = (
-            key_for(self._key, tokenizer, model, width),
-            seed_from_torch(self._seed, generator),
-        )
-        end = call.get("eos_token_id")
+        call = required_call("LLaDA2Pipeline.__call__", "self", "prompt_ids", "eos_token_id")
+        pipeline, end = call["self"], call["eos_token_id"]
         self._watermark = Watermark(
-            key,
-            tag=self._tag,
-            seed=seed,
-            policy=self._policy,
-            length=call.get("gen_length", STEER_WITHIN),
+            key_for(self._key, pipeline.tokenizer, pipeline.model, width),
+            seed=seed_from_torch(self._seed, generator),
+            prompts=call["prompt_ids"].tolist(),
             end_ids=() if end is None else [end],
+            **self._marking,
         )
         self._has_begun, self._is_held = True, torch.zeros_like(masked)
         for row, first in enumerate(masked.int().argmax(1).tolist()):

@@ -1,1 +1,1 @@
-"""Putting the mark into one output: the races, and steering. Nothing here imports PyTorch."""
+"""One output's mark: its plan, and its state in the kernel or the plain loop. No PyTorch."""

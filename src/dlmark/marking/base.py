@@ -3,9 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from dlmark.core.compiled import Record
 from dlmark.marking.policy import Plan
-from dlmark.schemes.base import Marker
+
+
+class Commit(NamedTuple):
+    position: int
+    token: int
+    is_pushed: bool = False  # steering chose it in place of the sampler's own
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,23 +22,20 @@ class Tally:
     given_up: float = 0.0  # log probability
 
 
-class BaseMark(ABC):
+class Mark(ABC):
     """`start_mark` makes one. Positions may start anywhere."""
 
     plan: Plan
-    share = 1.0  # of the probability of a position's best token, that steering asks of another
+    steering: Record  # the state of the rule, which stays blank under a plan that does not steer
 
     @property
-    def exact(self) -> bool:
-        return self.plan.exact
+    def floor(self) -> float:
+        """The share of the probability of a position's best token that steering asks of another."""
+        return float(self.steering["floor"]) or 1.0
 
     @property
-    @abstractmethod
-    def marker(self) -> Marker: ...
-
-    @property
-    @abstractmethod
-    def tally(self) -> Tally: ...
+    def tally(self) -> Tally:
+        return Tally(*(self.steering[name].item() for name in ("pushed", "guarded", "given_up")))
 
     @abstractmethod
     def begin_at(self, position: int) -> None:

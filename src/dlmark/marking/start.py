@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 
 from dlmark.core.arrays import Rng
-from dlmark.marking.base import BaseMark
-from dlmark.marking.batch.slots import SlotMark, has_fast_path
-from dlmark.marking.mark import Mark
+from dlmark.marking.base import Mark
+from dlmark.marking.plain import PlainMark
 from dlmark.marking.policy import Plan
+from dlmark.marking.slots import SlotMark
+from dlmark.schemes.layered import Layered
 
 
 def start_mark(
@@ -16,8 +17,8 @@ def start_mark(
     length: int = 0,
     prompt: Sequence[int] = (),
     end_ids: Collection[int] = (),
-    is_key_shared: bool = True,
-) -> BaseMark:
-    """A target p-value needs the `length`. The guard and steering mind the prompt and the ends."""
-    kind = SlotMark if has_fast_path(plan, end_ids, is_key_shared) else Mark
-    return kind(plan, rng, length=length, prompt=prompt, end_ids=end_ids)
+) -> Mark:
+    """A target p-value minds the `length`, and the guard the prompt and the ends."""
+    if isinstance(plan.scheme, Layered):
+        return SlotMark(plan, length, prompt, end_ids)
+    return PlainMark(plan, rng, length, prompt, end_ids)

@@ -2,12 +2,12 @@
 
 from dlmark.errors import InputError, first_line
 from dlmark.schemes.base import Scheme
-from dlmark.schemes.far import Far
-from dlmark.schemes.gumbel import Gumbel
 from dlmark.schemes.layered import Layered
-from dlmark.schemes.pair import Pair
-from dlmark.schemes.redgreen import RedGreen
-from dlmark.schemes.stem import Stem
+from dlmark.schemes.older.far import Far
+from dlmark.schemes.older.gumbel import Gumbel
+from dlmark.schemes.older.pair import Pair
+from dlmark.schemes.older.redgreen import RedGreen
+from dlmark.schemes.older.stem import Stem
 
 ENTRY_POINTS = "dlmark.schemes"
 DEFAULT_SCHEME = Layered.name

@@ -70,7 +70,6 @@ class Marker(ABC):
     # To steering, each further use of a cell is worth this share of the one before. It adds no
     # evidence, but may outlast an edit that takes the others.
     echo = 0.0
-    keyed_share = 1.0  # of each outcome's chance in a race; the rest runs on an unkeyed clock
 
     def __init__(self) -> None:
         self.known: dict[int, int] = {}  # position: token, of all that the detector will see
@@ -88,19 +87,6 @@ class Marker(ABC):
         """What the detector will add up for these cells."""
         return -np.log(self.uniforms(cells))
 
-    def steered_cells(self, positions: Ints, tokens: Ints) -> Ints:
-        """All that the detector will count, if only some of them race."""
-        return self.cells(positions, tokens)
-
-    def scores_by_stream(self, cells: Ints) -> Floats:
-        """[n, streams]: the same in every stream that steering may choose instead, or in every
-        layer. A cell scores 1, as chance does, in a layer that it has no part in."""
-        return self.scores(cells)[:, None]
-
-    def loop_costs(self, cells: Ints) -> Floats | float:
-        """[n, streams]: 1 where steering minds that a cell is used again, and else 0."""
-        return 1.0
-
     def adjacent_cells(self, lefts: Ints, rights: Ints) -> Ints:
         """The cells that these tokens would make side by side. Steering looks ahead with them."""
         return np.full(np.broadcast(lefts, rights).shape, NO_CELL)
@@ -112,12 +98,6 @@ class Marker(ABC):
     def propose(self, position: int, tokens: Ints, weights: Floats) -> int:
         """For `Method.PROPOSE`: the candidate at a position with this law."""
         raise NotImplementedError
-
-    def gains(self, position: int, tokens: Ints) -> Floats:
-        """The score that each token would add here."""
-        cells = self.cells(np.full(len(tokens), position), tokens)
-        gains: Floats = np.where(cells == NO_CELL, 0, self.scores(cells)).sum(axis=0)
-        return gains
 
 
 class Scheme(ABC):
@@ -144,8 +124,9 @@ class Scheme(ABC):
     def exact(self) -> bool:
         return self.method is Method.RACE
 
-    @abstractmethod
-    def marker(self, rng: Rng, tag: int | None) -> Marker: ...
+    def marker(self, rng: Rng, tag: int | None) -> Marker:
+        """For the plain loop. Every scheme needs one but the default, which has the kernel."""
+        raise InputError(f"the scheme {self.name} defines no marker")
 
     @abstractmethod
     def score(self, ids: Ints) -> Score: ...

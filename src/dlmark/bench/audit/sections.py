@@ -62,8 +62,8 @@ class _Report:
         return Table(title, columns, rows)
 
 
-def sections(audit: Audit) -> dict[str, Section]:
-    """By title."""
+def sections(audit: Audit) -> tuple[dict[str, Section], list[Answer]]:
+    """By title, and the answers that they rest on."""
     # Whatever can be refused is refused before the slow work.
     chosen, human = attacks.chosen(audit.attacks), _human_windows(audit)
     audit.model(audit.judge)
@@ -79,7 +79,7 @@ def sections(audit: Audit) -> dict[str, Section]:
     table = Table(
         f"At a false-positive rate of {audit.fpr:g}", ["", "Result", "Texts"], report.summary
     )
-    return {"Summary": Section(_LIMITS, [table]), **parts}
+    return {"Summary": Section(_LIMITS, [table]), **parts}, report.answers
 
 
 def _found(results: Sequence[Detection]) -> Estimate:
@@ -254,7 +254,15 @@ def _cost(report: _Report) -> Section:
     texts, plain = [answer.text for answer in answers], [answer.plain for answer in answers]
     rise, raw_rise = quality.rises(audit, audit.judge, texts, plain)
     changed = mean((one.pushed / len(one.token_ids) for one in answers if one.token_ids), True)
+    both = list(zip(*(answer.samples for answer in answers), strict=True))
+    gaps = list(map(quality.gap, both))
+    # Sampled answers differ from the unmarked ones anyway.
+    is_sampled = audit.sampling_used["temperature"] > 0
+    differ = share(one.pushed if is_sampled else one.text != one.plain for one in answers)
     rows: list[list[Cell]] = [
+        ["Answers that the mark changed", differ, ""],
+        ["Gap", *gaps],
+        ["Tokens under a tenth of the best", *map(quality.under_a_tenth, both)],
         ["Rise in log perplexity, loops aside", rise, ""],
         ["Rise in log perplexity, raw", raw_rise, ""],
         ["Tokens that steering chose", changed, ""],
@@ -265,9 +273,14 @@ def _cost(report: _Report) -> Section:
         ["Words in an answer", *(mean(len(one.split()) for one in t) for t in (texts, plain))],
     ]
     times = [_time(audit, batch) for batch in dict.fromkeys((1, audit.batch_size))]
+    report.headline("Answers that the mark changed", differ)
+    report.headline("Gap", gaps[0])
+    report.headline("Gap without the mark", gaps[1])
     report.headline("Rise in log perplexity, loops aside", rise)
     report.headline(f"Time of a step against unmarked, at batch {audit.batch_size}", times[-1][2])
     return Section(
+        "A greedy answer is changed if it differs from the unmarked one, and a sampled one if "
+        f"steering replaced a draw. {quality.GAP} "
         f"A rise is taken prompt by prompt against the unmarked answer, as the loss of "
         f"{audit.judge} on the answer alone; 0.1 is about 10% more perplexity. Loops flatter a "
         "text, so tokens that repeat an earlier trigram count only in the raw rise. Time is taken "

@@ -7,6 +7,7 @@ from typing import Any
 from dlmark import __version__
 from dlmark.bench.audit.kinds import kind_of
 from dlmark.bench.context import Arm, Bench
+from dlmark.bench.journal import Record
 from dlmark.core.hub import is_folder
 from dlmark.detection.detector import judge
 from dlmark.detection.result import Detection
@@ -16,10 +17,12 @@ from dlmark.key import Key
 @dataclass(frozen=True)
 class Answer:
     source: str  # its file of prompts
+    prompt: Any
     text: str
     token_ids: list[int]
     pushed: int
     plain: str  # the unmarked answer to the same prompt
+    samples: tuple[Record, Record]  # of both
     result: Detection
 
     @property
@@ -75,7 +78,16 @@ class Audit(Bench):
             for part, (source, arm) in self.stages("writing", work)
         ]
         return [
-            Answer(source, one["text"], one["token_ids"], one["pushed"] or 0, twin["text"], result)
+            Answer(
+                source,
+                one["prompt"],
+                one["text"],
+                one["token_ids"],
+                one["pushed"] or 0,
+                twin["text"],
+                (one, twin),
+                result,
+            )
             for source, ours, twins in zip(self.prompts, samples[::2], samples[1::2], strict=True)
             for one, twin, result in zip(
                 ours, twins, self.verdicts([one["text"] for one in ours]), strict=True

@@ -3,20 +3,18 @@
 PAPER = ("open-ended", "tasks", "redgreen", "bound", "tree-ring")
 BEYOND = (
     "steady",
+    "meaning",
     "compare",
     "edits",
     "reformatting",
     "locate",
     "tags",
     "false-positives",
-    "low-entropy",
     "sharpness",
     "sharp-exact",
-    "steering",
     "samplers",
     "correctness",
     "json-answers",
-    "designs",
     "variety",
     "forgery",
 )

@@ -8,7 +8,7 @@ from dlmark.bench.edits import cut_start
 from dlmark.bench.results import Cell, Plot, Section, Table, found, share
 from dlmark.bench.windows import token_windows
 from dlmark.core.tails import best_of, log_chernoff_bound, log_gamma_tail
-from dlmark.schemes.slots import SlotScheme
+from dlmark.schemes.older.slots import SlotScheme
 
 _THRESHOLD, _SLOTS, _KEYS = 1.3, 512, 20
 _LENGTHS = (50, 100, 150, 200, 250, 300)

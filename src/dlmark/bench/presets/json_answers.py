@@ -18,7 +18,7 @@ _FENCED = re.compile(r"```(?:json)?\n(.*?)```", re.DOTALL)
 def run(bench: Bench) -> Section:
     count = bench.side_count
     prompts = [_REQUEST.format(prompt) for prompt in bench.data.prompts[:count]]
-    steered = steered_arm(bench, length=_LENGTH)
+    steered = steered_arm(bench, _LENGTH)
     plain = Arm(None, {}, {"length": _LENGTH, "temperature": 0}, bench.baseline)
     rows: list[list[Cell]] = []
     for name, arm in {"no mark": plain, "steered": steered}.items():

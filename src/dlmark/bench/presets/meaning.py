@@ -7,6 +7,7 @@ from dlmark.bench import quality, tasks
 from dlmark.bench.answers import gsm8k_is_right
 from dlmark.bench.context import Arm, Bench
 from dlmark.bench.entailment import entailed
+from dlmark.bench.presets.correctness import steered_arm
 from dlmark.bench.results import Cell, Section, Table, found, mean, share
 
 _SHORT, _ROOM_TO_FINISH, _SOURCE_WORDS = 128, 512, 100
@@ -17,7 +18,8 @@ _REQUEST = '\nWork it out briefly, and end with "The answer is" and your answer.
 def run(bench: Bench) -> Section:
     return Section(
         f"{bench.baseline} answers greedily, unless stated. The paragraphs and sources are the "
-        "openings of human texts, and a paragraph to proofread has four typos. A summary's "
+        "openings of human texts, and a paragraph to proofread has four typos. An answer equals "
+        "the unmarked one if each of its tokens is the model's best. A summary's "
         f"sentence is entailed if {bench.entailer} finds that the likeliest of its labels. A "
         f"difference is taken prompt by prompt. {quality.GAP}",
         [copying(bench), summaries(bench), sums(bench)],
@@ -29,22 +31,22 @@ def arms(bench: Bench, length: int) -> dict[str, Arm]:
     return {
         "unmarked": greedy,
         f"unmarked, temperature {_YARDSTICK}": greedy.using(temperature=_YARDSTICK),
-        "marked": Arm(bench.ours, {}, greedy.options, bench.baseline),
+        "marked": steered_arm(bench, length),
     }
 
 
 def copying(bench: Bench) -> Table:
-    plain, _, marked = arms(bench, _SHORT).values()
     rows: list[list[Cell]] = []
     for task, prompts in tasks.copying(bench.data.english, bench.rng("typos")).items():
-        ours, theirs = (bench.texts(arm, bench.count, prompts) for arm in (marked, plain))
-        rows.append([task, bench.count, share(map(str.__eq__, ours, theirs))])
+        samples = bench.samples(steered_arm(bench, _SHORT), bench.count, prompts)
+        rows.append([task, bench.count, share(not any(one["gaps"]) for one in samples)])
     return Table("Tasks with one right answer", ["Task", "Texts", "Equal to the unmarked"], rows)
 
 
 def summaries(bench: Bench) -> Table:
     sources = list(tasks.openings(bench.data.english, _SOURCE_WORDS))[: bench.count]
     prompts, writers = list(map(tasks.summary, sources)), arms(bench, _SHORT)
+    del writers["unmarked"]
     shares = [
         [
             fmean(verdicts or [False])

@@ -73,7 +73,7 @@ def lengths(bench: Bench) -> Table:
     samples, key = bench.samples(arm, bench.count, prompts_of(bench)), bench.key_of(arm)
     rows: list[list[Cell]] = []
     for length in range(EXCERPT, LONG + 1, EXCERPT):
-        texts = _openings(bench, samples, length)
+        texts = openings(bench, samples, length)
         results: list[Detection] = judge(texts, key)
         wrapped = judge([textwrap.fill(text, 60) for text in texts], key)
         deleted = judge(bench.edited(texts * _DELETIONS, "30% deleted"), key, fpr=1e-2)
@@ -92,6 +92,6 @@ def lengths(bench: Bench) -> Table:
     return Table("Greedy answers by length", [*columns, "30% deleted, found at 1e-2"], rows)
 
 
-def _openings(bench: Bench, samples: Sequence[Record], length: int) -> list[str]:
+def openings(bench: Bench, samples: Sequence[Record], length: int) -> list[str]:
     outputs = [sample["token_ids"] for sample in samples]
     return [bench.model().decode(ids[:length]) for ids in outputs if len(ids) >= length]

@@ -1,47 +1,34 @@
-"""Reading a tag back."""
+"""How much text it takes to read a tag back."""
 
-from dlmark.bench.context import LONG, Arm, Bench
-from dlmark.bench.edits import EDITS
+from dlmark.bench import quality
+from dlmark.bench.context import Arm, Bench
+from dlmark.bench.presets import steady
 from dlmark.bench.results import Cell, Section, Table, share
-from dlmark.detection.detector import detect
-from dlmark.schemes.tables import MOST_TAGS
+from dlmark.detection.detector import judge
 
-_TAGS = (0, MOST_TAGS // 3, 2 * MOST_TAGS // 3, MOST_TAGS - 1)
+_TAGS, _TAG, _LENGTH, _STRENGTHS = 1024, 682, 1000, (1, 2)
 
 
 def run(bench: Bench) -> Section:
-    arm = Arm(bench.ours, {"tags": MOST_TAGS}, {"length": LONG})
-    each = max(1, bench.count // len(_TAGS))
-    outputs = [
-        (tag, text)
-        for number, tag in enumerate(_TAGS)
-        for text in bench.texts(arm.using(tag=tag), each, bench.data.prompts[number * each :])
-    ]
-    rows: list[list[Cell]] = []
-    for edit in ("untouched", "10% mixed"):
-        rng = bench.rng(edit)
-        results = detect(
-            [EDITS[edit](text, rng, bench.data.words) for _, text in outputs], bench.key_of(arm)
-        )
-        read = [(tag, result.tag) for (tag, _), result in zip(outputs, results, strict=True)]
-        wrong = sum(named not in (None, tag) for tag, named in read)
-        rows.append(
-            [
-                edit,
-                len(read),
-                share(result.watermarked for result in results),
-                share(tag == named for tag, named in read),
-                wrong,
-            ]
-        )
+    length = bench.sampling.get("length", _LENGTH)
     return Section(
-        f"{bench.ours} outputs of {LONG} tokens under a key for {MOST_TAGS:,} tags, in equal "
-        f"parts with the tags {_TAGS}.",
-        [
-            Table(
-                "Tags",
-                ["Edit", "Texts", "Found at 1e-3", "Right tag named", "Wrong tags named"],
-                rows,
-            )
-        ],
+        f"Greedy outputs of up to {length:,} tokens under a {bench.ours} key for {_TAGS:,} tags, "
+        "written as in the preset steady. A figure for a length is taken on the opening of each "
+        f"answer that is so long. {quality.GAP}",
+        [table(bench, strength, length) for strength in _STRENGTHS],
     )
+
+
+def table(bench: Bench, strength: float, length: int) -> Table:
+    options = steady.plain_arm(bench, length=length).options | {"tag": _TAG, "strength": strength}
+    arm = Arm(bench.ours, {"tags": _TAGS}, options)
+    samples = bench.samples(arm, bench.side_count, steady.prompts_of(bench))
+    rows: list[list[Cell]] = []
+    for tokens in (length * part // 5 for part in range(1, 6)):
+        results = judge(steady.openings(bench, samples, tokens), bench.key_of(arm))
+        found = share(result.watermarked for result in results)
+        named = [result.tag for result in results]
+        wrong = sum(tag not in (None, _TAG) for tag in named)
+        rows.append([tokens, len(named), found, share(tag == _TAG for tag in named), wrong])
+    columns = ["Tokens", "Answers", "Found at 1e-3", "Right tag named", "Wrong tags named"]
+    return Table(f"Strength {strength:g}, at a gap of {quality.gap(samples)}", columns, rows)

@@ -62,6 +62,12 @@ class GreenMarker(Marker):
     def scores(self, cells: Ints) -> Floats:
         return self.scheme.green(cells)
 
+    def gains(self, position: int, tokens: Ints) -> Floats:
+        """The green cells that each token would add here."""
+        cells = self.cells(np.full(len(tokens), position), tokens)
+        gains: Floats = np.where(cells == NO_CELL, 0, self.scores(cells)).sum(axis=0)
+        return gains
+
 
 def pairs(firsts: Ints | int, seconds: Ints | int) -> Ints:
     return np.asarray(firsts * ID_LIMIT + seconds)

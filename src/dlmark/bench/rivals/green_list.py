@@ -8,8 +8,8 @@ from dlmark.core.arrays import Floats, Ints, Rng
 from dlmark.core.clocks import draw
 from dlmark.core.settings import setting
 from dlmark.schemes.base import Method
-from dlmark.schemes.redgreen import RedGreen, RedGreenSettings
-from dlmark.schemes.slots import SlotMarker
+from dlmark.schemes.older.redgreen import RedGreen, RedGreenSettings
+from dlmark.schemes.older.slots import SlotMarker
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 from dlmark.core.arrays import Ints, Rng
 from dlmark.decoding.settings import Sampling
 from dlmark.errors import ModelError
-from dlmark.marking.base import BaseMark
+from dlmark.marking.base import Mark
 
 
 @dataclass(eq=False)
@@ -24,7 +24,7 @@ class Draft(ABC):
     steps: int  # the block's share
     number: int  # of the next step, over the whole run
     rng: Rng
-    mark: BaseMark | None
+    mark: Mark | None
     end_ids: Collection[int] = ()
 
     tokens: Ints = field(init=False)  # what the model is shown next, with the mask for noise

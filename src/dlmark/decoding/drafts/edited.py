@@ -27,7 +27,7 @@ class Edited(Draft):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._is_held = np.zeros(len(self.tokens), dtype=bool)
-        self._edit_steps = self._pushed = 0
+        self._edit_steps = 0
 
     @classmethod
     def revise(cls, drafts: Sequence[Self], logits: Tensor) -> None:
@@ -58,14 +58,13 @@ class Edited(Draft):
             self.error = no_law()
             return
         mark, is_written = self.mark, self.tokens != self.mask_id
-        self._is_held &= shares >= (mark.share if mark else 1)
+        self._is_held &= shares >= (mark.floor if mark else 1)
         is_sure = confidence > self.settings.edit_threshold
         edits = (is_written & is_sure & ~self._is_held & (likeliest != self.tokens)).nonzero()[0]
         self.tokens[edits] = likeliest[edits]
         if mark:
             for at in edits.tolist():
                 mark.observe(self.first + at, int(likeliest[at]))
-            self._pushed = mark.tally.pushed
         if is_written.all():
             self._edit_steps += 1
             self.is_final = not len(edits) or self._edit_steps == MOST_EDIT_STEPS
@@ -84,7 +83,6 @@ class Edited(Draft):
         if isinstance(outcome, ModelError):
             self.error = outcome
             return
-        has_pushed = self.mark is not None and self.mark.tally.pushed > self._pushed
-        for position, token in outcome:
+        for position, token, is_pushed in outcome:
             at = position - self.first
-            self.tokens[at], self._is_held[at] = token, has_pushed and token != likeliest[at]
+            self.tokens[at], self._is_held[at] = token, is_pushed and token != likeliest[at]

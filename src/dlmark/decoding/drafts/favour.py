@@ -12,7 +12,7 @@ from torch import Tensor
 from dlmark.decoding.laws import top_tokens
 from dlmark.decoding.shortlists import fetched
 from dlmark.marking.open_block import OpenBlock, choose_again
-from dlmark.marking.tuning import PLAUSIBLE_TOKENS
+from dlmark.steering.rule import PLAUSIBLE_TOKENS
 
 
 def choose(blocks: Sequence[OpenBlock], logits: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from dlmark.decoding.drafts.edited import Edited
 from dlmark.decoding.drafts.renoised import Renoised
 from dlmark.decoding.step import take_turns
 from dlmark.decoding.turn import Outcome, Turn
+from dlmark.marking.base import Commit
 
 DRAFTS: dict[str, type[Draft]] = {"joint_threshold": Edited, "renoise": Renoised}  # by order
 
@@ -34,4 +35,7 @@ def _revised(drafts: list[Draft], logits: Tensor) -> list[Outcome]:
     drafts[0].revise(drafts, logits)
     for draft in drafts:
         draft.taken, draft.number = draft.taken + 1, draft.number + 1
-    return [one.error or list(enumerate(one.tokens.tolist(), one.first)) for one in drafts]
+    return [
+        one.error or list(map(Commit, one.positions.tolist(), one.tokens.tolist()))
+        for one in drafts
+    ]

@@ -44,7 +44,7 @@ class OrderSettings(Protocol):
 
 
 class Rule(NamedTuple):
-    """All that the compiled step needs to know of an order. `commit` is its twin."""
+    """All that the compiled step needs to know of an order. The plain loop calls `commit`."""
 
     by_token: bool
     bar: float  # candidates at or above this confidence are committed even past the quota

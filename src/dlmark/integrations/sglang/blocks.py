@@ -125,7 +125,7 @@ class Blocks:
                     has_failed[row] = True
                     self._outputs.pop(requests[row])
                 else:
-                    for position, token in commits:
+                    for position, token, _ in commits:
                         ids[row, position - starts[row]] = token
         status = np.where((ids == before).all(axis=1), Status.DONE, Status.WRITING)
         status[has_failed] = Status.FAILED

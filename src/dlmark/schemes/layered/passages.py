@@ -16,9 +16,9 @@ from dlmark.schemes.layered.evidence import Evidence, best_stretch, log_p_of, ro
 # A fixed family of windows costs a thousandth of what every start and end would.
 _LENGTHS = [round(16 * 2 ** (step / 2)) for step in range(17)]
 _STARTS_PER_LENGTH = 8
-_PAIR_DRIFT, _SEAL_DRIFT = 0.25, 0.17  # about half of what the default mark adds to a cell
+_PAIR_DRIFT, _SEAL_DRIFT = 0.08, 0.06  # about half of the share that the default mark adds
 # A passage is cut where a layer falls so far behind that drift.
-_PAIR_FALL, _SEAL_FALL = 16.0, 9.0
+_PAIR_FALL, _SEAL_FALL = 40.0, 20.0
 _FEWEST_PLACES = 32
 _CUTS_APART = 16
 
@@ -54,8 +54,8 @@ def _by_pairs(pairs: Evidence, log_level: float) -> Iterator[tuple[Stretch, floa
     for low, high in zip(edges[::2], edges[1::2], strict=True):
         # A short window may pass where the edge of a strong passage lies just outside it.
         low, high = max(0, low - _FEWEST_PLACES), min(size, high + _FEWEST_PLACES)
-        total, cells = pairs.total(low, high)
-        drift = max(_PAIR_DRIFT, 0.4 * (total / cells - 1))
+        total, shape = pairs.total(low, high)
+        drift = max(_PAIR_DRIFT, 0.4 * (total / shape - 1))
         for start, end in _rising(pairs, (low, high), drift, _PAIR_FALL):
             start, end = _tightened(pairs, start, end)
             shared = np.minimum(ends, end) - np.maximum(starts, start)
@@ -74,12 +74,12 @@ def _windows(pairs: Evidence, log_level: float) -> Iterator[tuple[int, int, floa
         stride = max(1, length // _STARTS_PER_LENGTH)
         starts = np.append(np.arange(0, size - length, stride), size - length)
         sums = np.zeros((2, size + 1))
-        np.cumsum([pairs.scores * is_counted, is_counted], axis=1, out=sums[:, 1:])
-        totals, cells = sums[:, starts + length] - sums[:, starts]
+        np.cumsum([pairs.scores * is_counted, pairs.shapes * is_counted], axis=1, out=sums[:, 1:])
+        totals, shapes = sums[:, starts + length] - sums[:, starts]
         tries = len(lengths) * len(starts)
         bar = -NormalDist().inv_cdf(max(math.exp(log_level) / tries, 1e-300))
-        for index in (rough_z(totals, cells) >= 0.95 * bar).nonzero()[0].tolist():
-            log_p = best_of(log_p_of(totals[index], round(cells[index])), tries)
+        for index in (rough_z(totals, shapes) >= 0.95 * bar).nonzero()[0].tolist():
+            log_p = best_of(log_p_of(totals[index], round(shapes[index])), tries)
             if log_p <= log_level:
                 yield int(starts[index]), int(starts[index]) + length, log_p
 
@@ -103,9 +103,9 @@ def _rising(layer: Evidence, within: Stretch, drift: float, fall: float) -> Iter
 
 
 def _tightened(pairs: Evidence, start: int, end: int) -> Stretch:
-    total, cells = pairs.total(start, end)
-    mean = max(total / max(cells, 1), 1 + _PAIR_DRIFT)
-    # Exponential scores with this mean are as likely as unmarked ones at this value.
+    total, shape = pairs.total(start, end)
+    mean = max(total / max(shape, 1), 1 + _PAIR_DRIFT)
+    # Scores that are so many times as large are as likely as unmarked ones at this value.
     even = mean * math.log(mean) / (mean - 1)
     low, high, _ = best_stretch(pairs.gains(start, end, even - 1))
     return start + low, start + high

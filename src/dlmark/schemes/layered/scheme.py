@@ -5,20 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dlmark.core.arrays import Ints, Rng, Words
+from dlmark.core.arrays import Ints, Words
 from dlmark.core.labels import MOST_WEIGHT, NO_LABEL
 from dlmark.core.noise import Noise
 from dlmark.core.settings import Settings, setting
 from dlmark.core.tails import best_of
 from dlmark.core.vocabulary import Vocabulary
-from dlmark.schemes.base import NO_CELL, Passage, Scheme, Score, distinct
+from dlmark.schemes.base import NO_CELL, Passage, Scheme, Score
 from dlmark.schemes.layered.cells import MOST_WIDTH, PAIRS, SEAL, TAG, Cells
 from dlmark.schemes.layered.evidence import Evidence, log_p_of
-from dlmark.schemes.layered.marker import LayeredMarker
 from dlmark.schemes.layered.passages import passages
-from dlmark.schemes.tables import MOST_TAGS
+from dlmark.schemes.layered.scores import SHAPES, scores_of
+from dlmark.schemes.older.tables import MOST_TAGS
+from dlmark.steering.strength import MOST_STRENGTH
 
-MOST_STRENGTH = 4
+_WEIGHTS = (0.86, 0.5, 0.55)  # of pairs, the seal and a tag, in what steering earns
 _PAIRS_SHARE = 0.75  # of the level; an edited text has less evidence to spare than a short one
 _MOST_TAG_WORK = 2**25  # cells times tags: a few seconds, and 512 cells under the most tags
 _TAG_WORK_AT_ONCE = 2**16
@@ -31,7 +32,12 @@ class LayeredSettings(Settings):
         "steer keeps every part of an output marked; exact never changes the sampler's law",
         choices=("steer", "exact"),
     )
-    strength: float = setting(1.0, "of the steady mark; see calibrate", above=0, most=MOST_STRENGTH)
+    strength: float = setting(
+        1.0,
+        "of steering; above 1 it lifts the limits on what may change",
+        above=0,
+        most=MOST_STRENGTH,
+    )
     tags: int = setting(0, "allow the tags 0 to N-1", least=0, most=MOST_TAGS)
     width: int = setting(6, "tokens in a cell's context", least=3, most=MOST_WIDTH)
 
@@ -58,8 +64,8 @@ class Layered(Scheme):
         ours, theirs = (self.labels_and_weights(one)[0] for one in (ids, other))
         return np.array_equal(ours[ours != NO_LABEL], theirs[theirs != NO_LABEL])
 
-    def marker(self, rng: Rng, tag: int | None) -> LayeredMarker:
-        return LayeredMarker(self.cells, self.labels_and_weights, tag)
+    def weights(self, tag: int | None) -> tuple[float, ...]:
+        return _WEIGHTS[: TAG + (tag is not None)]
 
     def score(self, ids: Ints) -> Score:
         return self.score_all([ids])[0]
@@ -90,26 +96,25 @@ class Layered(Scheme):
         if not self.tags:
             return None, 0.0
         [(_, pairs, _)] = self._evidence([ids])
-        cells = distinct(
-            pairs.cells[pairs.since > np.arange(len(pairs.cells))][: _MOST_TAG_WORK // self.tags]
-        )
+        places = pairs.is_first().nonzero()[0][: _MOST_TAG_WORK // self.tags]
+        cells, shapes = pairs.cells[places], pairs.shapes[places]
         at_once = max(1, _TAG_WORK_AT_ONCE // max(len(cells), 1))
         totals = np.concatenate(
             [
-                -np.log(self.cells.uniforms(TAG, cells, tags[:, None])).sum(axis=1)
+                scores_of(self.cells.uniforms(TAG, cells, tags[:, None]), shapes).sum(axis=1)
                 for tags in np.split(np.arange(self.tags), range(at_once, self.tags, at_once))
             ]
         )
-        return int(totals.argmax()), best_of(log_p_of(totals.max(), len(cells)), self.tags)
+        return int(totals.argmax()), best_of(log_p_of(totals.max(), int(shapes.sum())), self.tags)
 
     def _score(self, pairs: Evidence, seal: Evidence) -> Score:
-        (pair_sum, pair_cells), (seal_sum, seal_cells) = pairs.total(), seal.total()
+        (pair_sum, pair_shape), (seal_sum, seal_shape) = pairs.total(), seal.total()
         alone = Score(
-            scored=max(pair_cells, seal_cells),
-            pairs_log_p=(by_pairs := log_p_of(pair_sum, pair_cells)),
-            seal_log_p=log_p_of(seal_sum, seal_cells),
+            scored=max(int(np.count_nonzero(layer.is_first())) for layer in (pairs, seal)),
+            pairs_log_p=(by_pairs := log_p_of(pair_sum, pair_shape)),
+            seal_log_p=log_p_of(seal_sum, seal_shape),
         )
-        together = log_p_of(pair_sum + seal_sum, pair_cells + seal_cells)
+        together = log_p_of(pair_sum + seal_sum, pair_shape + seal_shape)
         paid = best_of(by_pairs, 1 / _PAIRS_SHARE), best_of(together, 1 / (1 - _PAIRS_SHARE))
         return replace(alone, log_p=min(paid))
 
@@ -129,9 +134,9 @@ class Layered(Scheme):
             cells = cells_of(*([part[n : n + len(solid)] for n in range(width)] for part in parts))
             cells[places < width - 1] = NO_CELL
             scores, is_cell = np.zeros(len(cells)), cells != NO_CELL
-            scores[is_cell] = -np.log(self.cells.uniforms(layer, cells[is_cell]))
-            layers.append(
-                [*map(Evidence.of, np.split(cells, edges[1:-1]), np.split(scores, edges[1:-1]))]
-            )
+            shapes = SHAPES[layer, weights[solid]]
+            scores[is_cell] = scores_of(self.cells.uniforms(layer, cells[is_cell]), shapes[is_cell])
+            by_text = (np.split(part, edges[1:-1]) for part in (cells, scores, shapes))
+            layers.append([*map(Evidence.of, *by_text)])
         tokens = map(np.subtract, np.split(solid, edges[1:-1]), firsts[:-1])
         return list(zip(tokens, *layers, strict=False))

@@ -1,1 +1,0 @@
-"""The fast path: a slot for each output, and a compiled step over all of them."""

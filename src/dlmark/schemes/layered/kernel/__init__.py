@@ -1,0 +1,1 @@
+"""Marking under the default key, compiled: one call races and steers a whole batch."""

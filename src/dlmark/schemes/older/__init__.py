@@ -1,0 +1,1 @@
+"""The schemes of the paper, and those that came before the default key."""

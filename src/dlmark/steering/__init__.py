@@ -1,0 +1,1 @@
+"""What every key that steers shares: the rule, its limits and the guard."""
