@@ -27,7 +27,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session")
 def key():
     """A default key for a real tokenizer."""
-    return make_key("pair", MODERNBERT)
+    return make_key("layered", MODERNBERT)
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +43,7 @@ def key_file(key, tmp_path):
 
 @pytest.fixture
 def tiny_key_file(tmp_path):
-    make_key("pair", LLADA).save(tmp_path / "tiny.key")
+    make_key("layered", LLADA).save(tmp_path / "tiny.key")
     return str(tmp_path / "tiny.key")
 
 

@@ -24,7 +24,7 @@ LAW = json.loads((REFERENCE / "llada-law.json").read_text())
 _TABLE = torch.tensor(LAW["table"], device=DEVICE)
 
 
-def make_key(scheme="pair", tokenizer=None, number=0, **settings):
+def make_key(scheme="layered", tokenizer=None, number=0, **settings):
     secret = hashlib.sha256(f"test {number}".encode()).digest()
     return Key.create(scheme, tokenizer, secret=secret, **settings)
 
@@ -85,10 +85,15 @@ def random_model(width, choices, candidates=None):
 
 
 def marked_ids(key, length=200, choices=6, seed=0, candidates=None, **options):
-    """Ids marked through the step interface, with about ln(choices) nats a token."""
+    """Ids marked through the step interface, with about ln(choices) nats a token.
+
+    A key that steers does so at strength 3, so that 200 tokens are confirmed with room to spare.
+    """
+    if key.engine.policy == "steer" and options.get("policy") != "exact":
+        options = {"strength": 3, "guard": key.fingerprint is not None} | options
     rng = np.random.default_rng(seed)
     pool = np.arange(5000) if candidates is None else np.array(candidates)
-    watermark = dlmark.Watermark(key, seed=seed, **options)
+    watermark = dlmark.Watermark(key, seed=seed, prompts=[[]], **options)
     ids = []
     for position in range(length):
         where = torch.tensor([[0, position]])

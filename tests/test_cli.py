@@ -20,7 +20,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def new_key(run, model, tmp_path):
-    def new_key(scheme="pair", **settings):
+    def new_key(scheme="layered", **settings):
         make_key(scheme, model, **settings).save(tmp_path / "model.key")
         return tmp_path / "model.key"
 
@@ -90,12 +90,12 @@ def test_a_weak_output_is_warned_of(run, new_key):
     status, _, err = run("generate", "Hi", "--key", new_key(), "--length", 2, "--seed", 0)
     assert status == 0
     assert "too little evidence" in err
-    assert "--target-p" in err
+    assert "strength" in err
 
 
 def test_a_target_is_met_at_temperature_0_and_is_labelled(run, new_key):
     options = ("--temperature", 0, "--target-p", 1e-4, "--json", *SHORT)
-    _, out, err = run("generate", "Hi", "--key", new_key(), *options)
+    _, out, err = run("generate", "Hi", "--key", new_key("pair"), *options)
     [output] = json_lines(out)
     assert (output["exact"], output["target_met"]) == (False, True)
     assert output["p_value"] <= 1e-4
@@ -105,14 +105,14 @@ def test_a_target_is_met_at_temperature_0_and_is_labelled(run, new_key):
 
 def test_a_tag_goes_in_and_comes_out(run, new_key, stdin):
     key = new_key(tags=50)
-    stdin(run("generate", "Hi", "--key", key, "--tag", 42, *SHORT)[1])
+    stdin(run("generate", "Hi", "--key", key, "--tag", 42, "--strength", 3, *SHORT)[1])
     assert "tag 42" in run("detect", "-", "--key", key)[1]
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["Hi", "--temperature", 0], "temperature 0"),
+        (["Hi", "--temperature", 0, "--policy", "exact"], "temperature 0"),
         (["Hi", "--model", DREAM], "wrong tokenizer"),
         (["Hi", "--model", "/no/such/folder"], "neither a folder nor a hub name"),
         (["word " * 5000], "does not fit"),
@@ -230,7 +230,14 @@ def test_calibrate_explains_temperature_0(run, model):
 
 @pytest.mark.parametrize(("streams", "temperature"), [(1, 0), (16, 0.001)])
 def test_calibrate_keeps_a_key_that_suits_the_sampling(run, new_key, streams, temperature):
-    options = ("--key", new_key(streams=streams), "--temperature", temperature, "--json", *SHORT)
+    options = (
+        "--key",
+        new_key("pair", streams=streams),
+        "--temperature",
+        temperature,
+        "--json",
+        *SHORT,
+    )
     lines = json_lines(run("calibrate", "One", *options)[1])
     assert [line["variant"] for line in lines if line["recommended"]] == ["--target-p 0.0001"]
 

@@ -249,7 +249,11 @@ def chain():
 
 
 def test_the_forger_learns_a_mark_only_from_its_outputs(chain):
-    key, other, rng = make_key(streams=1), make_key(number=1, streams=1), default_rng(1)
+    key, other, rng = (
+        make_key("pair", streams=1),
+        make_key("pair", number=1, streams=1),
+        default_rng(1),
+    )
     forger = Forger(chain, [chain.write(60, rng, key) for _ in range(15)], contexts(None)["pairs"])
     forged = forger.write(200, rng, 3)
     assert (detect(forged, key).watermarked, detect(forged, other).watermarked) == (True, False)
@@ -265,6 +269,6 @@ def test_a_wide_context_without_the_opening_stops_the_forger(chain):
 
 
 def test_outputs_of_one_stream_are_found_together(chain):
-    keys, rng = [make_key(number=number, streams=1) for number in range(3)], default_rng(2)
+    keys, rng = [make_key("pair", number=number, streams=1) for number in range(3)], default_rng(2)
     outputs = [chain.write(100, rng, keys[number % 3]) for number in range(12)]
     assert sorted(kindred(outputs, contexts(None)["pairs"], 4)) == sorted(outputs[::3])

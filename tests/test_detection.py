@@ -80,7 +80,7 @@ def test_limits(key):
     with pytest.raises(InputError, match="limit"):
         detect("a" * 20_000_001, key)
     with pytest.raises(InputError, match="split the text"):
-        detect(list(range(100_000)), make_key(tags=65_536))
+        detect(list(range(100_000)), make_key("pair", tags=65_536))
     for fpr in (0, 1, float("nan")):
         with pytest.raises(InputError, match="false-positive rate"):
             detect("text", key, fpr=fpr)
@@ -237,7 +237,7 @@ def test_a_tag_is_withheld_when_the_evidence_is_thin():
 
 
 def test_spliced_passages_keep_their_own_tags_and_keys():
-    old, new = make_key(tags=100), make_key("gumbel", number=1)
+    old, new = make_key("pair", tags=100), make_key("gumbel", number=1)
     ids = marked_ids(old, tag=3, seed=1) + marked_ids(old, tag=77, seed=2) + marked_ids(new, seed=3)
     spans = detect(ids, [old, new], locate=True).spans
     assert [(span.key_id, span.tag) for span in spans] == [

@@ -8,12 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import DREAM, LLADA, ROOT, json_lines, make_key, marked_ids
+import torch
+from helpers import DREAM, LLADA, ROOT, json_lines, make_key, marked_ids, random_model
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny_models import causal_lm, tiny_tokenizer
 
+import dlmark
 from dlmark import InputError, Key, KeyFileError, ModelError, detect, judge, keyring
 from dlmark.core.states import Change, State
+from dlmark.integrations import left_to_right
+from dlmark.integrations.diffusion_gemma import DiffusionGemmaProcessor
+from dlmark.integrations.llada2 import WatermarkScheduler
 from dlmark.receipts import Signer
 
 LEAK = "2026-03-01"
@@ -23,7 +29,7 @@ LEAK = "2026-03-01"
 def folder(tmp_path):
     (folder := tmp_path / "keys").mkdir()
     for number, name in enumerate(("main.key", "2027-02.key")):
-        make_key("pair", LLADA, number).save(folder / name)
+        make_key("layered", LLADA, number).save(folder / name)
     return folder
 
 
@@ -54,8 +60,40 @@ def test_the_commands_say_which_key_marks(run, folder):
     assert (status, "is retired" in err, "is compromised" in err) == (2, True, True)
 
 
+def sample(key):
+    prompts = torch.zeros((2, 1), dtype=torch.long)
+    return dlmark.sample(random_model(20, 4), prompts, mask_id=19, length=2, key=key)
+
+
+def generate_left_to_right(key):
+    model = causal_lm(tokenizer := tiny_tokenizer())
+    arguments = {"tokenizer": tokenizer, "do_sample": True, "max_new_tokens": 2}
+    return left_to_right.generate(model, torch.tensor([[5, 6]]), key=key, **arguments)
+
+
+ENTRY_POINTS = {
+    "generate": lambda key: dlmark.generate(LLADA, ["Hi"], key=key, length=2),
+    "generate_stream": lambda key: list(dlmark.generate_stream(LLADA, ["Hi"], key=key, length=2)),
+    "sample": sample,
+    "sample, with a key for each row": lambda key: sample([replace(key, history=()), key]),
+    "Watermark": lambda key: dlmark.Watermark(key, prompts=[[]]),
+    "WatermarkLogitsProcessor": left_to_right.WatermarkLogitsProcessor,
+    "left_to_right.generate": generate_left_to_right,
+    "DiffusionGemmaProcessor": DiffusionGemmaProcessor,
+    "WatermarkScheduler": lambda key: WatermarkScheduler().with_key(key),
+}
+
+
+@pytest.mark.parametrize("entry_point", ENTRY_POINTS)
+def test_a_key_that_may_not_mark_is_refused_in_python(entry_point):
+    key = make_key(tokenizer=LLADA)
+    for state, since in (("detecting", None), ("retired", None), ("compromised", LEAK)):
+        with pytest.raises(InputError, match=f"is {state}, so it does not mark"):
+            ENTRY_POINTS[entry_point](key.with_state(state, since=since))
+
+
 def test_each_model_has_its_own_marking_key():
-    ours, next_ = make_key("pair", LLADA), make_key("pair", DREAM, 1).with_state("marking")
+    ours, next_ = make_key("layered", LLADA), make_key("layered", DREAM, 1).with_state("marking")
     keys = [next_, ours]
     assert [keyring.marking_key(keys, name) for name in (LLADA, DREAM, None)] == [
         ours,
@@ -145,7 +183,7 @@ def test_a_change_keeps_the_mode_and_the_link(run, folder, tmp_path):
 
 @pytest.mark.parametrize("has_identity", [True, False])
 def test_a_key_outlives_its_model(run, tmp_path, has_identity):
-    key = make_key("pair", str(model := shutil.copytree(LLADA, tmp_path / "model")))
+    key = make_key("layered", str(model := shutil.copytree(LLADA, tmp_path / "model")))
     stored = json.loads(key.to_json())
     if not has_identity:  # as the first release wrote it
         del stored["tokenizer"]["identity"]
@@ -168,7 +206,7 @@ def test_a_key_outlives_its_model(run, tmp_path, has_identity):
 def test_a_key_that_cannot_be_tried_is_named_and_gives_no_clean_verdict(
     run, key, marked, human, tmp_path
 ):
-    lost = Key.from_json(make_key("pair", LLADA, 1).to_json().replace(LLADA, "/gone/for/good"))
+    lost = Key.from_json(make_key("layered", LLADA, 1).to_json().replace(LLADA, "/gone/for/good"))
     for text, verdict in (
         (marked, "watermark found"),
         (human[:3000], "not fully checked"),

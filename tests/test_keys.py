@@ -124,7 +124,7 @@ def test_a_moved_tokenizer_is_accepted_and_another_is_not(saved, tmp_path):
     moved = key.with_tokenizer(shutil.copytree(LLADA, tmp_path / "moved"))
     assert detect("the cat sat", moved) == detect("the cat sat", key)
     assert (
-        make_key("pair", PreTrainedTokenizerFast.from_pretrained(LLADA)).fingerprint
+        make_key("layered", PreTrainedTokenizerFast.from_pretrained(LLADA)).fingerprint
         == key.fingerprint
     )
     with pytest.raises(ModelError, match="wrong tokenizer"):
@@ -187,7 +187,7 @@ def test_a_tokenizer_that_cuts_text_otherwise_is_refused(saved, change):
 
 
 def test_a_tokenizer_that_transformers_has_rebuilt_is_the_same():
-    key, rebuilt = make_key("pair", SMOLLM), AutoTokenizer.from_pretrained(SMOLLM)
+    key, rebuilt = make_key("layered", SMOLLM), AutoTokenizer.from_pretrained(SMOLLM)
     assert key.with_tokenizer(rebuilt).vocabulary.identity[:2] == key.vocabulary.identity[:2]
 
 
@@ -214,11 +214,11 @@ def test_a_key_opens_after_its_scheme_has_gained_a_setting(monkeypatch):
     class Grown(PairSettings):
         width: int = 1
 
-    old = make_key(buckets=100)
+    old = make_key("pair", buckets=100)
     stored, ids = old.to_json(), list(range(40))
     with monkeypatch.context() as later:
         later.setattr(Pair, "Settings", Grown)
-        opened, newer = Key.from_json(stored), make_key(width=2).to_json()
+        opened, newer = Key.from_json(stored), make_key("pair", width=2).to_json()
     assert opened.settings == Grown(buckets=100, width=1)
     assert detect(ids, opened) == detect(ids, old)
     with pytest.raises(KeyFileError, match=r"newer version.*'width'"):
@@ -227,7 +227,7 @@ def test_a_key_opens_after_its_scheme_has_gained_a_setting(monkeypatch):
 
 @pytest.mark.parametrize("form", ["saved", "one line", "the secret alone", "cut off"])
 def test_a_key_given_in_place_of_a_name_is_never_shown(run, key_file, tmp_path, form):
-    key = make_key("pair", LLADA)
+    key = make_key("layered", LLADA)
     given = {
         "saved": key.to_json(),
         "one line": json.dumps(json.loads(key.to_json())),

@@ -127,7 +127,7 @@ def test_an_adapter_folder_is_its_base_with_the_adapter(tmp_path, base, targets)
     )
     assert (ours - right).abs().max() < 1e-3
     assert (plain - right).abs().max() > 0.1
-    assert make_key("pair", adapter).fingerprint == make_key("pair", base).fingerprint
+    assert make_key("layered", adapter).fingerprint == make_key("layered", base).fingerprint
 
 
 def test_an_adapter_is_loaded_whole_or_not_at_all(tmp_path):
@@ -250,7 +250,7 @@ def test_an_answer_ends_at_a_closing_of_several_tokens(tmp_path, monkeypatch):
         return 99.0 * torch.eye(108)[tokens]
 
     model.denoiser = lambda: SimpleNamespace(logits=logits, release=lambda _: None)
-    (key := make_key("pair", BERT)).save(path := tmp_path / "main.key")
+    (key := make_key("layered", BERT)).save(path := tmp_path / "main.key")
     output = generate(model, "Hi", key, length=40, block_length=4, seed=0)
     assert (output.text, output.token_ids) == ("It is [so].\n", script[:12].tolist())
     assert len(steps) <= 24

@@ -127,7 +127,7 @@ def test_a_forged_paragraph_does_not_borrow_the_seal_of_its_neighbour(layout):
 
 @pytest.mark.parametrize(("before", "after"), [(0, 900), (400, 400), (2500, 2500), (30_000, 9000)])
 def test_a_passage_is_located_in_a_long_text(before, after):
-    found = judge(human(before) + marked_ids(KEY, 300, tag=7) + human(after, 1), KEY)
+    found = judge(human(before) + marked_ids(KEY, 300, 20, tag=7) + human(after, 1), KEY)
     [span] = found.spans
     assert (span.start, span.end) == pytest.approx((before, before + 300), abs=40)
     assert (span.tag, found.partial, found.confirmed) == (7, True, True)

@@ -10,7 +10,7 @@ from dlmark.decoding.orders import ORDERS
 
 MODEL, MASK = random_model(3000, 12), 2999
 KEYS = {
-    "pair": make_key(),
+    "pair": make_key("pair"),
     "far": make_key("far", distance=8),
     "gumbel": make_key("gumbel"),
     "every step": make_key("gumbel", every_step=True),

@@ -171,4 +171,6 @@ def test_redgreens_z_and_gumbels_mean_score():
 
 
 def test_a_corrected_p_value_stops_at_one():
-    assert max(found.p_value for found in detect([[0, n] for n in range(20)], make_key())) == 1
+    assert (
+        max(found.p_value for found in detect([[0, n] for n in range(20)], make_key("pair"))) == 1
+    )

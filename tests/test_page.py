@@ -255,7 +255,7 @@ def test_each_kind_of_finding_is_told_apart_on_the_page_and_in_its_receipt(
     keys.with_suffix(".tokens").write_text(f"{CHECKER} role=checker")
     (sealed := make_key("layered", MODERNBERT, 1)).save(keys / "sealed.key")
     key.with_state("compromised", since="2026-05-01").save(keys / "leaked.key")
-    (lost := make_key("pair", str(shutil.copytree(LLADA, tmp_path / "gone")), 2)).save(
+    (lost := make_key("layered", str(shutil.copytree(LLADA, tmp_path / "gone")), 2)).save(
         keys / "lost.key"
     )
     shutil.rmtree(tmp_path / "gone")

@@ -44,7 +44,7 @@ def test_each_row_may_have_its_own_key():
 
 
 def test_a_seed_repeats_a_run_without_making_rows_alike():
-    key = make_key()
+    key = make_key("pair")
     first = write(3, key=key, length=16)
     assert torch.equal(first, write(3, key=key, length=16))
     assert torch.equal(first[:1], write(1, key=key, length=16))
@@ -78,7 +78,7 @@ def test_finished_rows_stop_and_leave_the_batch():
         length=32,
         block_length=8,
         end_ids=[7],
-        key=make_key(),
+        key=make_key("pair"),
         seed=0,
     )
     assert ids[1, 5:].tolist() == [7] * 27
@@ -139,11 +139,11 @@ def test_the_papers_sampler_is_found_and_labelled():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"key": make_key(), "temperature": 0}, "temperature 0"),
+        ({"key": make_key("pair"), "temperature": 0}, "temperature 0"),
         ({"key": make_key("gumbel"), "temperature": 0}, "temperature 0"),
-        ({"key": make_key(), "every_step": True}, "gumbel"),
-        ({"key": make_key(), "tag": 1}, "no tags"),
-        ({"key": make_key(tags=4), "tag": 4}, "0 to 3"),
+        ({"key": make_key("pair"), "every_step": True}, "gumbel"),
+        ({"key": make_key("pair"), "tag": 1}, "no tags"),
+        ({"key": make_key("pair", tags=4), "tag": 4}, "0 to 3"),
         ({"key": make_key("redgreen"), "target_p": 0.01}, "target"),
         ({"tag": 1}, "need a key"),
         ({"temperature": float("nan")}, "temperature"),
@@ -166,7 +166,7 @@ def test_broken_logits_are_an_error():
     with pytest.raises(ModelError, match="NaN"):
         write(model=lambda ids: MODEL(ids) * torch.nan)
     with pytest.raises(InputError, match="not logits"):
-        Watermark(make_key()).commit(torch.tensor([[0, 0]]), torch.tensor([[-1.0, 3.0]]))
+        Watermark(make_key("pair")).commit(torch.tensor([[0, 0]]), torch.tensor([[-1.0, 3.0]]))
 
 
 @given(st.integers(1, 60), st.integers(1, 70), st.integers(0, 90))
