@@ -57,7 +57,7 @@ def test_by_keyboard_to_a_verified_receipt(page, site, marked, run, tmp_path):
     press(page, "Tab", "Enter")
     results = page.get_by_label("Results")
     sees(results.locator("h2"), "Contains marked text")
-    for words in ("does not say who wrote", "has no seal", "without signing in"):
+    for words in ("does not say who wrote", "Confirmed: long runs", "without signing in"):
         expect(results).to_contain_text(words)
     expect(results).not_to_contain_text("p-value")
     saved = []
@@ -114,7 +114,7 @@ def test_a_table_needs_no_choice_and_a_receipt_has_the_name_that_is_shown(page, 
     sees(results.get_by_text("documents flagged"), "1 of 2")
     flagged, skipped = results.locator("li").all()
     expect(flagged).to_have_text(
-        "row 3, column “essay”: not confirmedclass: 7b · pupil: <b>Bob</b>"
+        "row 3, column “essay”: confirmedclass: 7b · pupil: <b>Bob</b>"
     )
     expect(skipped).to_contain_text("row 4: it holds no prose")
     expect(results).not_to_contain_text("could not be read")
@@ -227,7 +227,7 @@ def test_each_role_is_told_what_it_sees(page, marked, human):
     results, session = page.get_by_label("Results"), page.locator("#session")
     for token, allowed, shown in (
         (WRITER, "as app. Role: generate. You see verdicts, but no", "role does not allow it"),
-        (CHECKER, "passages, but no scores, for up to 5,000 texts per hour", "1: not confirmed"),
+        (CHECKER, "passages, but no scores, for up to 5,000 texts per hour", "1: confirmed"),
         (ALL, "verdicts, passages and scores", "Passage 1: p-value under"),
     ):
         sign_in(page, token)
@@ -283,7 +283,7 @@ def test_each_kind_of_finding_is_told_apart_on_the_page_and_in_its_receipt(
             assert receipt["keys_not_tried"] == [lost.id]
             assert set(receipt["keys_tried"]) == {sealed.id, key.id}
             assert (receipt["technique"] or {}).get("scheme") == (
-                passage and ("pair" if text == marked else "layered")
+                passage and "layered"
             )
 
 
