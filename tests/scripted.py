@@ -44,16 +44,18 @@ class Script(Denoiser):
     """`answer` is a text, or a function from the prompt to one."""
 
     def __init__(self, model):
-        self.model, self.answer, self.prompts, self._lanes = model, "", [], {}
+        self.model = model
+        self.says("")
 
     def says(self, answer):
-        self.answer, self.prompts, self._lanes = answer, [], {}
+        self.answer, self.prompts, self.prompt_ids, self._lanes = answer, [], [], {}
 
     def logits(self, rows):
         model, tokens = self.model, []
         for row in rows:
             if row.lane not in self._lanes:
                 ids = row.ids[: row.prompt_length].tolist()
+                self.prompt_ids.append(ids)
                 self.prompts.append(prompt := model.tokenizer.decode(ids))
                 text = self.answer(prompt) if callable(self.answer) else self.answer
                 self._lanes[row.lane] = [*ids, *model.encode(text), model.end_ids[0]]

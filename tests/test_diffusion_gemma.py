@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import DREAM, make_key
+from helpers import DREAM, json_lines, make_key
+from scripted import Script
 from serving import ALL, running
 from tiny_models import diffusion_gemma
 from transformers.models.diffusion_gemma import generation_diffusion_gemma as upstream
@@ -168,3 +169,21 @@ def test_the_processor_keeps_every_entropy_and_repeats_its_choice(model):
     torch.testing.assert_close(first.sort().values, scores.sort().values)
     assert (first.argmax(-1) != scores.argmax(-1)).any()
     assert first.equal(again)
+
+
+def test_the_thought_that_opens_every_answer_is_left_out(tmp_path, word_model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(word_model)
+    tokenizer.add_tokens(["<|channel>", "<channel|>"], special_tokens=True)
+    for part in (tokenizer, diffusion_gemma(tokenizer)):
+        part.save_pretrained(folder := tmp_path / "gemma")
+    make_key("layered", str(folder)).save(path := tmp_path / "main.key")
+    path.with_suffix(".key.tokens").write_text(ALL)
+    with running(path, "--model", folder) as site:
+        model = site.writer.model
+        model.denoiser = lambda: script
+        script = site.writer.engine._decoder._denoiser = Script(model)
+        script.says("<|channel>bababa<channel|>bababe bababi")
+        last = json_lines(site.post("/v1/generate", prompt="a", length=8).text)[-1]
+        texts = last["text"], site.chat().choices[0].message.content
+        script.says(script.answer)
+        assert {*texts, generate(model, "a", length=8).text} == {"bababe bababi"}

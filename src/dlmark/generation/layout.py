@@ -35,7 +35,8 @@ def lay_out(
             f"prompt {number} is neither a string nor a list of messages with role and content"
         )
     room = model.context_length - (0 if infill else settings.length)
-    if len(str(prompt)) + len(str(tools)) <= _MOST_CHARACTERS_PER_TOKEN * model.context_length:
+    size = sum(len(str(part)) for part in (prompt, tools, variables))
+    if size <= _MOST_CHARACTERS_PER_TOKEN * model.context_length:
         ids = (
             _with_gaps(model, prompt, number)
             if infill

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, ClassVar, Unpack
 
 import torch
@@ -18,6 +19,7 @@ from dlmark.decoding.sequence import SpecialIds
 from dlmark.decoding.settings import Sampling
 from dlmark.errors import InputError, ModelError, ModelWarning
 from dlmark.models.chat import closing_of, render_chat, titles_suggest_chat
+from dlmark.models.controls import Controls, Thoughts
 from dlmark.models.presets import Preset
 
 Messages = Sequence[dict[str, Any]]
@@ -189,11 +191,22 @@ class Model(ABC):
     def pad_id(self) -> int:
         return int(self.tokenizer.pad_token_id or 0)
 
+    @cached_property
+    def controls(self) -> Controls:
+        others = (self.mask_id, *self.end_ids)
+        return Controls(self.vocabulary.tokenizer, str(self.tokenizer.chat_template), others)
+
     def encode(self, text: str) -> list[int]:
-        return list(self.vocabulary.encode([text])[0].tolist())
+        return self.controls.ids_if_broken(text) or list(self.vocabulary.encode([text])[0].tolist())
+
+    @cached_property
+    def thought_ids(self) -> tuple[int, int] | None:
+        """The special tokens around a thought, which would else pass for a part of the answer."""
+        return None
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self.vocabulary.tokenizer.decode(list(ids), skip_special_tokens=True))
+        said = list(filterfalse(Thoughts(self.thought_ids).holds, ids))
+        return str(self.vocabulary.tokenizer.decode(said, skip_special_tokens=True))
 
     def prompt_ids(
         self,
@@ -218,7 +231,9 @@ class Model(ABC):
         )
         if system is not None:
             messages.insert(0, {"role": "system", "content": system})
-        variables = {**self.template_variables, **(variables or {})}
+        controls = self.controls
+        messages, tools = list(map(controls.message, messages)), controls.as_text(tools)
+        variables = {**self.template_variables, **controls.as_text(variables or {})}
         return self.encode(render_chat(self.tokenizer, messages, variables, tools, continues))
 
     def plain_ids(self, text: str) -> list[int]:

@@ -5,6 +5,7 @@ Its noise is random tokens. On our canvas the mask stands for them, and the deno
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
@@ -70,6 +71,12 @@ class DiffusionGemma(Model):
 
     def plain_ids(self, text: str) -> list[int]:
         return super().plain_ids(text) or [self.tokenizer.bos_token_id or self.end_ids[0]]
+
+    @cached_property
+    def thought_ids(self) -> tuple[int, int] | None:
+        """Even with thinking off, it opens an answer with an empty thought."""
+        opens, closes = self._id_of("<|channel>"), self._id_of("<channel|>")
+        return None if opens is None or closes is None else (opens, closes)
 
     def denoiser(self) -> Denoiser:
         return _Canvases(self.module, self.mask_id)

@@ -5,6 +5,8 @@ from typing import Any
 
 from tokenizers.decoders import DecodeStream
 
+from dlmark.models.controls import Thoughts
+
 _PART_OF_A_CHARACTER = "\ufffd"
 
 
@@ -21,7 +23,9 @@ class SettledText:
         hidden: Collection[int] = (),
         stops: Sequence[str] = (),
         context: Sequence[int] = (),
+        thought_ids: tuple[int, int] | None = None,
     ) -> None:
+        self._thoughts = Thoughts(thought_ids)
         self._tokenizer, self._hidden, self._stops = tokenizer, hidden, stops
         before = [token for token in context if token not in hidden]
         is_open = tokenizer.decode(before).endswith(_PART_OF_A_CHARACTER)
@@ -35,7 +39,8 @@ class SettledText:
         for token in ids:
             if not self.stopped:
                 self.tokens += 1
-                self._hold("" if token in self._hidden else self._read(token))
+                is_hidden = self._thoughts.holds(token) or token in self._hidden
+                self._hold("" if is_hidden else self._read(token))
         if is_last and not self.stopped:
             self._hold(self._flush())
         sure = len(self._held) if is_last or self.stopped else self._start_of_a_stop()
