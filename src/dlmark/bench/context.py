@@ -243,6 +243,7 @@ class Bench:
         settings = {
             name: float(value) if type(value) is int else value  # a flag gives 3.0 for 3
             for name, value in (asdict(model.defaults) | options).items()
+            if value or name not in ("frequency_penalty", "presence_penalty")
         }
         name = arm.model or self.model_name
         recipe = [

@@ -18,6 +18,8 @@ class SamplingKeywords(TypedDict, total=False):
     schedule: str | None
     alg_temp: float | None
     repeat_penalty: float | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
     sharpen: float | None
     ban_end: bool | None
     end_last: bool | None

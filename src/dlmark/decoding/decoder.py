@@ -14,7 +14,7 @@ from dlmark.decoding.drafts.base import Draft
 from dlmark.decoding.drafts.step import take_steps
 from dlmark.decoding.laws import penalise_repeats
 from dlmark.decoding.sequence import Sequence, SpecialIds
-from dlmark.decoding.turn import Turn
+from dlmark.decoding.turn import Turn, rows_of
 
 _REPEAT_WINDOW = 64  # tokens before the block that the repeat penalty counts
 
@@ -90,6 +90,8 @@ class Decoder:
                 unguided = unguided[size:]
             if settings.repeat_penalty:
                 _penalise(logits, group)
+            if settings.frequency_penalty or settings.presence_penalty:
+                _penalise_uses(logits, group)
             if settings.sharpen != 1:
                 logits *= settings.sharpen
             _ban(logits, group[0][0])
@@ -99,7 +101,8 @@ class Decoder:
 def _adjustments(sequence: Sequence) -> tuple[object, ...]:
     settings = sequence.settings
     changes = settings.cfg_scale, settings.repeat_penalty, settings.sharpen, settings.ban_end
-    return *changes, sequence.special, sequence.infill
+    penalties = settings.frequency_penalty, settings.presence_penalty
+    return *changes, *penalties, sequence.special, sequence.infill
 
 
 def _guide(logits: Tensor, unguided: Tensor, scale: float) -> None:
@@ -126,6 +129,18 @@ def _penalise(logits: Tensor, group: Due) -> None:
         first.special.mask,
         first.settings.repeat_penalty,
     )
+
+
+def _penalise_uses(logits: Tensor, group: Due) -> None:
+    """A token that this step may replace does not count, and nor does an end."""
+    for (one, turn), rows in zip(group, rows_of([turn for _, turn in group]), strict=True):
+        written, settings = np.delete(one.ids, turn.positions)[one.start :], one.settings
+        written = written[~np.isin(written, (one.special.mask, *one.special.ends))]
+        tokens, uses = np.unique(written, return_counts=True)
+        penalties = torch.from_numpy(settings.frequency_penalty * uses + settings.presence_penalty)
+        logits[rows, torch.from_numpy(tokens).to(logits.device)] -= penalties.float().to(
+            logits.device
+        )
 
 
 def _ban(logits: Tensor, sequence: Sequence) -> None:

@@ -44,9 +44,13 @@ class Sampling(Settings):
     repeat_penalty: float = setting(
         0.0, "taken off a logit for each recent use", "R", least=0, most=_MOST
     )
+    frequency_penalty: float = setting(
+        0.0, "taken off a logit for each use in the output, as in OpenAI's API", least=-2, most=2
+    )
+    presence_penalty: float = setting(0.0, "likewise, but once for any use", least=-2, most=2)
     sharpen: float = setting(
         1.0,
-        "multiply the logits, after the repeat penalty and before all else",
+        "multiply the logits, after the penalties and before all else",
         "X",
         above=0,
         most=_MOST,
