@@ -7,7 +7,7 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 import pytest
 import torch
-from helpers import LLADA, MODERNBERT, PROSE, make_key, marked_text
+from helpers import LLADA, MODERNBERT, PROSE, json_lines, make_key, marked_text
 from huggingface_hub.constants import HF_HOME
 from hypothesis import settings
 
@@ -103,6 +103,22 @@ def api(word_model, word_key, tmp_path_factory):
     model = ("--model", word_model, "--served-name", "org/tiny", "--cache", "--ban-end")
     with running(path, *model, *sizes) as site:
         yield site
+
+
+@pytest.fixture
+def logged(api, tmp_path, monkeypatch):
+    """Gives the lines of that server's answer log, once it has so many."""
+    from serving import wait_until
+
+    from dlmark.generation.answer_log import AnswerLog
+
+    monkeypatch.setattr(api.writer._records, "log", AnswerLog(path := tmp_path / "log"))
+
+    def lines(count):
+        wait_until(lambda: path.read_text().count("\n") >= count)
+        return json_lines(path.read_text())
+
+    return lines
 
 
 @pytest.fixture(scope="module")

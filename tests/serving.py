@@ -40,6 +40,19 @@ class Running:
         request = {"model": self.writer.name, "messages": messages, "max_tokens": 8, **request}
         return self.client(token).chat.completions.create(**request)
 
+    @contextmanager
+    def token(self, fields):
+        """One more, with these fields on its line."""
+        path, secret = self.server.reloader._sources.tokens, "public-test-token-of-one-test"
+        lines = path.read_text()
+        try:
+            path.write_text(f"{lines}\n{secret} {fields}")
+            self.server.reloader.look()
+            yield secret
+        finally:
+            path.write_text(lines)
+            self.server.reloader.look()
+
     def post(self, path, token=ALL, **body):
         return self.http.post(path, json=body, headers={"Authorization": f"Bearer {token}"})
 

@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import REFERENCE, json_lines, make_key
-from serving import ALL, TAGGED, WRITER, running, wait_until
+from serving import ALL, TAGGED, WRITER, running
 from tiny_models import MASKED, causal_lm, save_masked_lm
 from transformers import AutoTokenizer
 
+from dlmark.decoding.serving import Treatment
 from dlmark.errors import InputError
-from dlmark.generation.answer_log import AnswerLog
+from dlmark.generation.answer_log import AnswerLog, Entry
 
 CHECKPOINTS = sorted(path.parent.name for path in REFERENCE.glob("*/config.json"))
 FAMILIES = {"dllm-qwen3-tiny": ["mdlm", "bd3lm"]}  # where the files do not say
@@ -20,7 +21,7 @@ SERVED = [
     for name in (*CHECKPOINTS, "masked", "causal")
     for family in FAMILIES.get(name, [None])
 ]
-FIELDS = {"id": "a", "caller": None, "key_id": "k", "tag": None, "tokens": 1, "detectable": False}
+ENTRY = Entry("a", 0, None, Treatment(make_key(), None))
 
 
 def sha256(text):
@@ -49,20 +50,9 @@ def test_what_loads_can_be_served(name, family, tmp_path):
         assert site.http.get("/health").json()["status"] == "ok"
 
 
-@pytest.fixture
-def logged(api, tmp_path, monkeypatch):
-    monkeypatch.setattr(api.writer._records, "log", AnswerLog(path := tmp_path / "log"))
-
-    def lines(count):
-        wait_until(lambda: path.read_text().count("\n") >= count)
-        return json_lines(path.read_text())
-
-    return lines
-
-
 def test_an_answer_says_whether_the_service_would_find_it(api, word_key):
     seen = set()
-    for tokens in (1, 4, 8, 12, 16, 64):
+    for tokens in (1, 16, 32, 48, 64, 200):
         [choice] = api.chat(WRITER, max_tokens=tokens).choices
         found = api.post("/v1/detect", text=choice.message.content).json()["watermarked"]
         assert (choice.watermark["detectable"], choice.watermark["key_id"]) == (found, word_key.id)
@@ -71,7 +61,7 @@ def test_an_answer_says_whether_the_service_would_find_it(api, word_key):
 
 
 def test_each_answer_has_a_line_without_its_text(api, word_key, logged):
-    answer = api.chat(TAGGED, max_tokens=64, n=2)
+    answer = api.chat(TAGGED, max_tokens=200, n=2)
     lines = sorted(logged(2), key=lambda line: line["index"])
     for line, choice in zip(lines, answer.choices, strict=True):
         assert line.pop("time").endswith("Z")
@@ -80,35 +70,39 @@ def test_each_answer_has_a_line_without_its_text(api, word_key, logged):
             "index": choice.index,
             "caller": "acme",
             "key_id": word_key.id,
+            "marking": "steer",
+            "strength": 1,
             "tag": 2,
-            "tokens": 64,
+            "tokens": 200,
             "detectable": True,
             "outcome": "length",
             "sha256": sha256(choice.message.content),
         }
     text = json_lines(api.post("/v1/generate", prompt="a", length=1).text)[-1]["text"]
-    *_, last = lines = logged(3)
-    assert (len(lines), last["caller"], last["sha256"]) == (3, sha256(ALL)[:12], sha256(text))
+    *_, last = lines = logged(4)
+    assert (len(lines), last["caller"], last["sha256"]) == (4, sha256(ALL)[:12], sha256(text))
 
 
-def test_an_abandoned_stream_is_logged_as_far_as_it_was_sent(api, logged):
+def test_a_stream_is_logged_before_its_first_text_and_then_as_far_as_it_was_sent(api, logged):
     with api.held() as steps:
         with api.chat(max_tokens=500, stream=True, extra_body={"block_length": 1}) as chunks:
             steps.release(3)
             text = "".join(next(chunks).choices[0].delta.content for _ in range(3))
-        [line] = logged(1)
+            [first] = json_lines(api.writer._records.log._path.read_text())  # as a kill leaves it
+        _, line = logged(2)
+    assert (first["id"], first["outcome"], first["sha256"]) == (line["id"], "started", None)
     assert (line["outcome"], line["tokens"], line["sha256"]) == ("abandoned", 3, sha256(text))
 
 
 def test_the_log_can_be_moved_away_and_a_lost_line_is_reported(tmp_path, caplog):
     log = AnswerLog(path := tmp_path / "log")
     path.rename(tmp_path / "old")
-    log.record("a secret", outcome="stop", **FIELDS)
+    log.record(ENTRY, "a secret", 1, False, "stop")
     assert json.loads(path.read_text())["sha256"] == sha256("a secret")
     assert path.stat().st_mode & 0o777 == 0o600
     path.unlink()
     path.mkdir()
-    log.record("a secret", outcome="stop", **FIELDS)
+    log.record(ENTRY, "a secret", 1, False, "stop")
     assert sha256("a secret") in caplog.text
     with pytest.raises(InputError, match="cannot write the answer log"):
         AnswerLog(path)
@@ -121,7 +115,7 @@ def test_a_torn_line_spoils_no_other(tmp_path):
             file.write(torn)
         with ThreadPoolExecutor(4) as pool:
             for number in range(50):
-                pool.submit(writer().record, str(number), outcome="stop", **FIELDS)
+                pool.submit(writer().record, ENTRY, str(number), 1, False, "stop")
     lines = path.read_text().splitlines()
     assert lines.pop(51) == lines.pop(0) == torn
     hashes = [json.loads(line)["sha256"] for line in lines]

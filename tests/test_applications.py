@@ -4,12 +4,14 @@ import asyncio
 import hashlib
 import json
 from itertools import pairwise
+from typing import get_args
 
 import openai
 import pytest
 from helpers import json_lines
 from hypothesis import given
 from hypothesis import strategies as st
+from openai.types import ReasoningEffort
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 from pydantic import BaseModel
@@ -17,7 +19,8 @@ from scripted import TEMPLATES, TURN, call, scripted
 from serving import ALL, WRITER, wait_until
 
 from dlmark.models.calls import CallFormat
-from dlmark.service.openai.store import Shelf, new_store
+from dlmark.service.openai.store import Shelf, Store
+from dlmark.service.refusals import Refusal
 from dlmark.service.writing.answers import FormedAnswer
 from dlmark.service.writing.messages import Brief, Ending, Form
 
@@ -30,6 +33,7 @@ PARAMETERS = {
 }
 TIDE = {"name": "tide", "description": "Look up the tide.", "parameters": PARAMETERS}
 TOOLS = [{"type": "function", "function": TIDE}]
+NAMED = {"type": "function", "function": {"name": "tide"}}
 FLAT_TOOLS = [{"type": "function", **TIDE}]
 BOTH_WAYS = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
@@ -145,9 +149,25 @@ def test_a_stored_response_is_recalled_for_its_caller_alone(site, stream):
             respond(token, input="a", previous_response_id=id_)
 
 
+def test_a_stored_response_is_fetched_and_deleted_by_its_caller_alone(site):
+    own, other = site.client().responses, site.client(WRITER).responses
+    made = own.create(model="tiny", input=QUESTION, tools=FLAT_TOOLS)
+    for act in (other.retrieve, other.delete):
+        with pytest.raises(openai.NotFoundError):
+            act(made.id)
+    assert Response.model_validate(own.retrieve(made.id).to_dict()).to_dict() == made.to_dict()
+    own.delete(made.id)
+    for act in (own.retrieve, own.delete):
+        with pytest.raises(openai.NotFoundError):
+            act(made.id)
+    with pytest.raises(openai.BadRequestError, match="does not hold"):
+        own.create(model="tiny", input=[{"type": "item_reference", "id": made.output[0].id}])
+
+
 def test_a_store_without_room_keeps_nothing():
-    (shelf := Shelf(new_store(0), "ann")).keep("a", [])
-    assert not shelf.store
+    (shelf := Shelf(Store(0), "ann")).keep({"id": "resp_a", "output": []}, [])
+    with pytest.raises(Refusal):
+        shelf.response("resp_a")
 
 
 @BOTH_WAYS
@@ -301,7 +321,12 @@ def test_a_schema_leaves_room_for_calls(site):
         ("[1]", {"response_format": {"type": "json_object"}}, "not of type 'object'"),
         ('{"a": NaN}', {"response_format": {"type": "json_object"}}, "not JSON"),
         ('{"port": 1}', {"response_format": format_of(PARAMETERS)}, r"\$.port"),
-        ('{"port": "a"}', {"response_format": format_of({}), "max_tokens": 4}, "cut off at 4"),
+        (
+            '"}</tool_call>',
+            {"tools": TOOLS, "tool_choice": "required"},
+            "lacks its argument 'port'",
+        ),
+        ('", "arguments": {"day": 1}}', {"tools": TOOLS, "tool_choice": NAMED}, "argument 'port'"),
         ("{}", {"response_format": format_of({"type": "thing"})}, "no JSON Schema"),
         ("{}", {"response_format": format_of({"$ref": "#"})}, "cannot be used"),
         ("{}", {"response_format": format_of({"$ref": "#/$defs/a"})}, "does not hold"),
@@ -321,7 +346,6 @@ def test_what_misses_its_form_never_gets_200(site, written, fields, cause, strea
         ("<tool_call>{oops}</tool_call>", {}),
         ("<tool_call>[]</tool_call>", {}),
         (call(port="\ud800"), {}),
-        (call(port="a"), {"max_output_tokens": 12}),
         (call(port=1), {"tools": [{**FLAT_TOOLS[0], "strict": True}]}),
     ],
     ids=ascii,
@@ -336,9 +360,61 @@ def test_a_broken_call_is_an_error_and_is_logged(site, written, fields):
     id_ = next(events).response.id
     with pytest.raises(openai.APIError, match="call"):
         list(events)
-    wait_until(lambda: id_ in site.log.read_text())
-    [line] = [line for line in json_lines(site.log.read_text()) if line["id"] == id_]
-    assert line["outcome"] == "failed"
+    wait_until(lambda: site.log.read_text().count(id_) == 2)
+    lines = [line for line in json_lines(site.log.read_text()) if line["id"] == id_]
+    assert [line["outcome"] for line in lines] == ["started", "failed"]
+
+
+@BOTH_WAYS
+def test_json_that_is_cut_off_is_given_as_far_as_it_got(site, stream):
+    site.script.says(whole := '{"port": "Brest", "day": 3}')
+    choice = chat(site, stream, response_format=format_of(PARAMETERS), max_tokens=6)
+    start = site.writer.model.decode(site.writer.model.encode(whole)[:6])
+    assert (choice.finish_reason, choice.message.content) == ("length", start.rstrip())
+    with pytest.raises(openai.LengthFinishReasonError):  # as with OpenAI's own service
+        site.client().chat.completions.parse(
+            model="tiny", messages=USER, response_format=Tide, max_tokens=6
+        )
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_call_that_is_cut_off_is_left_out_and_those_before_it_stay(site, stream, choice):
+    first = call(port="Brest") if choice == "auto" else call(port="Brest").partition("tide")[2]
+    site.script.says(first + call(port="Le Havre"))
+    whole = len(site.writer.model.encode(first))
+    for tokens, calls in ((whole - 16, []), (whole + 20, [("tide", {"port": "Brest"})])):
+        cut = chat(site, stream, tools=TOOLS, tool_choice=choice, max_tokens=tokens)
+        assert (cut.finish_reason, calls_of(cut), cut.message.content or "") == (
+            "length",
+            calls,
+            "",
+        )
+        request = {"input": QUESTION, "tools": FLAT_TOOLS, "tool_choice": choice, "stream": stream}
+        got = site.client().responses.create(model="tiny", max_output_tokens=tokens, **request)
+        response = Response.model_validate((list(got)[-1].response if stream else got).to_dict())
+        assert response.status == "incomplete"
+        assert response.incomplete_details.reason == "max_output_tokens"
+
+
+@pytest.mark.parametrize("arguments", ['{"port": "Bre', "[1]", "NaN", '{"a": NaN}', "[" * 100])
+def test_an_earlier_call_with_malformed_arguments_is_shown_as_it_was(site, arguments):
+    function = {"name": "tide", "arguments": arguments}
+    earlier = {"role": "assistant", "tool_calls": [{"id": "a", "function": function}]}
+    site.script.says("Sorry.")
+    chat(site, messages=[*USER, earlier, {"role": "tool", "tool_call_id": "a", "content": "?"}])
+    item = {"type": "function_call", "call_id": "a", **function}
+    site.client().responses.create(model="tiny", input=[*USER, item])
+    assert [json.dumps(arguments) in prompt for prompt in site.script.prompts] == [True, True]
+
+
+@pytest.mark.parametrize("effort", get_args(get_args(ReasoningEffort)[0]))
+def test_every_reasoning_effort_is_served_and_its_thought_left_out(site, effort):
+    site.script.says(lambda prompt: "Hm.</think>Yes." if prompt.endswith("<think>") else "Yes.")
+    response = site.client().responses.create(model="tiny", input="a", reasoning={"effort": effort})
+    assert response.output_text == chat(site, reasoning_effort=effort).message.content == "Yes."
+    thinks = effort not in ("none", "minimal")
+    assert [prompt.endswith("<think>") for prompt in site.script.prompts] == [thinks] * 2
 
 
 def test_a_schema_fetches_nothing(site):
@@ -401,16 +477,12 @@ def deep(levels):
             {"input": [{"role": "user", "content": [{"type": "input_image"}]}]},
             "input.0.content.0.type",
         ),
-        (
-            {"input": [{"type": "function_call", "call_id": "a", "name": "a", "arguments": "{"}]},
-            "input.0.arguments",
-        ),
         ({"tools": [{"type": "web_search"}]}, "tools.0"),
         ({"tools": FLAT_TOOLS * 2}, "tools"),
         ({"tools": [{**FLAT_TOOLS[0], "parameters": {"a": "\ud800"}}]}, "tools.0.parameters"),
         ({"tools": [{**FLAT_TOOLS[0], "parameters": deep(400)}]}, "tools.0.parameters"),
         ({"tools": FLAT_TOOLS, "tool_choice": {"type": "function", "name": "b"}}, "tool_choice"),
-        ({"reasoning": {"effort": "high"}}, "reasoning.effort"),
+        ({"reasoning": {"effort": "endless"}}, "reasoning.effort"),
         ({"background": True}, "background"),
         ({"n": 2}, "n"),
     ],

@@ -14,6 +14,7 @@ from serving import ALL, TAGGED, TOKENS, WRITER, running, wait_until
 import dlmark
 from dlmark.bench.local_server import local_server
 from dlmark.service.tokens import Role, read_tokens
+from dlmark.steering.strength import LIFTS_THE_LIMITS
 
 SECRET, LEAK = "a-secret-token-0123456789", "2026-03-01"
 
@@ -26,7 +27,7 @@ def keys(word_key, tmp_path):
     return folder
 
 
-def write(site, token=ALL, max_tokens=96, **request):
+def write(site, token=ALL, max_tokens=200, **request):
     return site.chat(token, max_tokens=max_tokens, **request).choices[0].message.content
 
 
@@ -118,6 +119,25 @@ def test_a_rotation_and_then_a_leak(run, keys, word_key, word_model, tmp_path, c
         for route, status in (("public-key", 1), ("public-keys", 0)):
             (public := tmp_path / "public.pem").write_bytes(site.http.get(f"/v1/{route}").content)
             assert run("verify", saved, content, "--public-key", public)[0] == status
+
+
+def test_with_only_a_compromised_key_it_detects_and_its_advice_makes_it_mark_again(
+    run, keys, word_key, word_model, caplog
+):
+    text = dlmark.generate(word_model, "a", word_key, length=200, ban_end=True, seed=0).text
+    run("key", "compromise", keys / "2026-01.key", "--since", LEAK)
+    with running(keys, "--model", word_model, "--ban-end", "--strength", 2) as site:
+        assert "make a new key beside the others with dlmark keygen" in caplog.text
+        assert (health(site)["status"], found(site, text)["compromised_since"]) == (
+            "degraded",
+            LEAK,
+        )
+        assert site.post("/v1/generate", prompt="a").status_code == 503
+        assert LIFTS_THE_LIMITS not in caplog.text
+        assert run("keygen", keys / "new.key", "--model", word_model, "--tags", 4)[0] == 0
+        assert health(site)["status"] == "ok"
+        assert found(site, write(site))["key_id"] == dlmark.Key.load(keys / "new.key").id
+        assert LIFTS_THE_LIMITS in caplog.text
 
 
 def test_the_next_models_key_disturbs_nothing(run, keys, word_key, word_model, tmp_path):
@@ -257,7 +277,7 @@ def test_a_token_file_is_read_as_editors_save_it(tmp_path, encoding):
     (path := tmp_path / "tokens").write_bytes(lines.encode(encoding))
     named, bare = read_tokens(path)
     assert (named.name, named.roles, named.tag) == ("b\u00fcro", {Role.SCORES, Role.METRICS}, 7)
-    assert (bare.name, bare.roles, bare.tag) == (None, set(Role), None)
+    assert (bare.name, bare.roles, bare.tag) == (None, set(Role) - {Role.UNMARKED}, None)
 
 
 @pytest.mark.parametrize(
@@ -272,6 +292,15 @@ def test_a_token_file_is_read_as_editors_save_it(tmp_path, encoding):
         f"{SECRET} tag=1",
         f"{SECRET} name=b tag=-1",
         f"{SECRET} name=b tag=2",
+        f"{SECRET} name=b tags=0-3",
+        f"{SECRET} name=b tags=1-0",
+        f"{SECRET} name=b tag=0 tags=0-1",
+        f"{SECRET} share=50",
+        f"{SECRET} share=nan",
+        f"{SECRET} strength=5",
+        f"{SECRET} strength={SECRET}",
+        f"{SECRET} policy={SECRET}",
+        f"{SECRET} policy=exact strength=2",
         f"{ALL} role=none",
     ],
 )
@@ -279,4 +308,4 @@ def test_a_faulty_line_is_named_and_never_quoted(tmp_path, line):
     (path := tmp_path / "tokens").write_text(TOKENS + line)
     with pytest.raises(dlmark.InputError, match="tokens:5: ") as refused:
         read_tokens(path)
-    assert not {SECRET, ALL} & set(str(refused.value).split())
+    assert not any(secret in str(refused.value) for secret in (SECRET, ALL))

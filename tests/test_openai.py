@@ -31,20 +31,20 @@ def test_the_model_is_listed(api):
 
 
 def test_a_chat_is_answered_with_marked_text(api, word_key):
-    answer = api.chat(max_tokens=openai.omit, max_completion_tokens=64, seed=0)
+    answer = api.chat(max_tokens=openai.omit, max_completion_tokens=200, seed=0)
     ChatCompletion.model_validate(answer.to_dict())
     [choice], usage = answer.choices, answer.usage
     assert (answer.model, choice.finish_reason) == ("org/tiny", "length")
-    assert len(choice.message.content.split()) == usage.completion_tokens == 64
-    assert usage.total_tokens == 64 + usage.prompt_tokens > 66
+    assert len(choice.message.content.split()) == usage.completion_tokens == 200
+    assert usage.total_tokens == 200 + usage.prompt_tokens > 202
     assert dlmark.detect(choice.message.content, word_key).p_value == choice.watermark["p_value"]
     assert choice.watermark["p_value"] < 1e-6
 
 
 def test_a_response_is_marked_even_with_tools_and_without_randomness(api, word_key):
     request = {"input": "a", "tools": [{"type": "function", "name": "a"}], "temperature": 0}
-    response = api.client().responses.create(model="org/tiny", max_output_tokens=128, **request)
-    assert dlmark.detect(response.output_text, word_key).p_value < 1e-5
+    response = api.client().responses.create(model="org/tiny", max_output_tokens=200, **request)
+    assert dlmark.detect(response.output_text, word_key).watermarked
     assert response.watermark["detectable"]
 
 
@@ -152,6 +152,44 @@ def test_what_asks_for_nothing_changes_nothing(api, fields):
     assert api.post("/v1/completions", prompt="a", max_tokens=1, **fields).status_code == 200
 
 
+@pytest.mark.parametrize("name", ["frequency_penalty", "presence_penalty"])
+def test_a_penalty_is_taken_off_as_openai_says(api, name):
+    """The best word leads the second by 1.5, and that leads the third by 1.5."""
+
+    def fix(_head, _inputs, logits):
+        logits[:] = -50
+        logits[..., 5:8] = logits.new_tensor([3, 1.5, 0])
+
+    def words(penalty):
+        request = {"temperature": 0, "max_tokens": 6, "extra_body": {"block_length": 1}}
+        return api.writer.model.encode(text_of(api.chat(**request, **{name: penalty})))
+
+    with api.writer.model.module.lm_head.register_forward_hook(fix):
+        assert words(0) == words(-2) == [5] * 6
+        by_uses, once = [5, 6, 5, 7, 6, 5], [5, 6, 5, 5, 5, 5]
+        assert words(1.9) == (by_uses if name == "frequency_penalty" else once)
+
+
+def test_every_example_in_the_docs_works_as_given(api):
+    document, tried = api.http.get("/openapi.json").json(), set()
+    headers = {"Authorization": f"Bearer {ALL}"}
+    for path, methods in document["paths"].items():
+        if not (operation := methods.get("post")):
+            continue
+        [(media, content)] = operation["requestBody"]["content"].items()
+        if media == "application/json":
+            name = content["schema"]["$ref"].rpartition("/")[2]
+            sent = {"json": document["components"]["schemas"][name]["examples"][0]}
+        else:
+            sent = {"content": b"The file that the reader picks."}
+        required = [one for one in operation.get("parameters", ()) if one["required"]]
+        params = {one["name"]: one["schema"]["examples"][0] for one in required}
+        answer = api.http.post(path, params=params, headers=headers, **sent)
+        assert answer.is_success, (path, answer.text)
+        tried.add(path)
+    assert {"/v1/detect/file", "/v1/generate", "/v1/responses"} <= tried
+
+
 def test_a_length_that_the_server_chooses_fits_the_context(api, monkeypatch):
     monkeypatch.setattr(api.writer.model.module.config, "max_position_embeddings", 160)
     for tokens in (None, -1, 10**9):
@@ -165,9 +203,9 @@ def test_a_length_that_the_server_chooses_fits_the_context(api, monkeypatch):
     [
         ({"logprobs": True}, "logprobs"),
         ({"logit_bias": {"5": 100}}, "logit_bias"),
-        ({"frequency_penalty": 0.5}, "frequency_penalty"),
+        ({"frequency_penalty": 2.5}, "frequency_penalty"),
         ({"min_p": 0.1}, "min_p"),
-        ({"reasoning_effort": "high"}, "reasoning_effort"),
+        ({"reasoning_effort": "endless"}, "reasoning_effort"),
         ({"tools": [{"type": "function"}]}, "tools.0.function"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tool_choice": "any"}, "tool_choice"),
@@ -247,28 +285,28 @@ def test_a_bad_prompt_is_refused(api, prompt):
         {"temperature": 1e-6, "seed": 1},
         {"top_p": 0},
         {"top_k": 1, "seed": 1},
-        {"temperature": 0, "cfg_scale": 2, "steps": 3},
+        {"temperature": 0, "cfg_scale": 2, "steps": 7},
         {"temperature": 0, "remasking": "threshold", "threshold": 1e-6},
     ],
     ids=str,
 )
 def test_a_caller_cannot_sample_the_mark_away(api, word_key, settings):
-    answer = api.chat(max_tokens=96, extra_body=settings)
-    assert dlmark.detect(text_of(answer), word_key).p_value < 1e-5
+    answer = api.chat(max_tokens=200, extra_body=settings)
+    assert dlmark.detect(text_of(answer), word_key).watermarked
     assert answer.choices[0].watermark["exact"] is False
 
 
 def test_the_start_of_a_long_output_is_marked(api, word_key):
     text, request = "", {"max_tokens": 1024, "temperature": 0, "extra_body": {"steps": 128}}
     with api.chat(**request, stream=True) as chunks:
-        while len(text.split()) < 160:
+        while len(text.split()) < 200:
             text += next(chunks).choices[0].delta.content
-    assert dlmark.detect(text, word_key).p_value < 1e-5
+    assert dlmark.detect(text, word_key).watermarked
 
 
 def test_metrics_count_outputs_that_were_steered(api):
     before = api.metric("outputs_total", length="128-255", detectable="true", steered="true")
-    [choice] = api.chat(max_tokens=128, temperature=0).choices
+    [choice] = api.chat(max_tokens=200, temperature=0).choices
     assert (choice.watermark["exact"], choice.watermark["pushed"] > 0) == (False, True)
     after = api.metric("outputs_total", length="128-255", detectable="true", steered="true")
     assert after == before + 1
@@ -286,7 +324,7 @@ def test_metrics_count_outputs_that_cannot_be_found(api):
 
 
 def test_a_tokens_text_carries_its_tag_and_detection_names_it(api):
-    by_chat = text_of(api.chat(TAGGED, max_tokens=400, temperature=0, extra_body={"tag": 1}))
+    by_chat = text_of(api.chat(TAGGED, max_tokens=400, extra_body={"tag": 1}))
     lines = json_lines(api.post("/v1/generate", TAGGED, prompt="a", length=400, tag=1).text)
     for text in (by_chat, lines[-1]["text"]):
         found = api.post("/v1/detect", READER, text=text).json()
@@ -295,10 +333,10 @@ def test_a_tokens_text_carries_its_tag_and_detection_names_it(api):
 
 
 def test_a_caller_who_may_only_generate_sees_no_scores(api):
-    answer = api.chat(WRITER, max_tokens=64)
+    answer = api.chat(WRITER, max_tokens=200)
     last = json_lines(api.post("/v1/generate", WRITER, prompt="a", length=4).text)[-1]
     found = api.post("/v1/detect", WRITER, text=text_of(answer)).json()
-    public = {"key_id", "detectable", "exact"}
+    public = {"key_id", "marking", "strength", "detectable", "exact"}
     assert (set(answer.choices[0].watermark), set(last)) == (public, {"text", *public})
     assert found["watermarked"]
     assert not {"p_value", "log10_p", "tag", "token_name", "spans"} & {*found, *found["receipt"]}

@@ -203,9 +203,14 @@ def assert_served_as_before(client, release, metrics_token):
     assert not set(SURFACES[release]["metrics"]) - surface.metrics(metrics)
 
 
+def grant_tags(tokens):
+    """As the changelog says, for a token that names its tag in each request."""
+    tokens.write_text(tokens.read_text().replace(BARE_TOKEN, f"{BARE_TOKEN} name=app tags=0-1"))
+
+
 def test_the_service_keeps_its_files_routes_and_fields(tmp_path):
     key = shutil.copy(FIRST / "service" / "key.json", tmp_path / "main.key")
-    shutil.copy(FIRST / "service" / "tokens.txt", f"{key}.tokens")
+    grant_tags(shutil.copy(FIRST / "service" / "tokens.txt", tmp_path / "main.key.tokens"))
     shutil.copy(FIRST / "service" / "signing.pem", f"{key}.signing")
     with running(key, "--model", LLADA) as site:
         assert_served_as_before(site.http, FIRST, "public=test#token/0002")
@@ -216,6 +221,7 @@ def test_the_service_keeps_its_roles_and_its_folder_of_keys(tmp_path):
     (keys := tmp_path / "keys").mkdir()
     shutil.copy(service / "earlier.json", keys / "2026-01.key")
     shutil.copy(service / "key.json", keys / "2026-02.key")
+    grant_tags(service / "tokens.txt")
     files = ("--tokens", service / "tokens.txt", "--signing-key", service / "signing.pem")
     model = ("--model", LLADA, "--served-name", "tiny", "--ban-end")
     with running(keys, *files, *model, "--policy", "steer") as site:  # as the changelog says

@@ -10,7 +10,7 @@ from fastapi import HTTPException
 from dlmark import InputError
 from dlmark.service.access import Access
 from dlmark.service.config import Limits
-from dlmark.service.tokens import digest, read_tokens
+from dlmark.service.tokens import Role, digest, make_tokens_if_missing, read_tokens
 
 SECRET = "a-secret-token-0123456789"
 
@@ -88,3 +88,11 @@ def test_a_token_that_was_starred_out_still_names_its_texts(tmp_path):
 def test_an_unfinished_merge_is_a_fault(tmp_path):
     with pytest.raises(InputError, match="tokens:1: the file holds an unfinished merge"):
         access_by(tmp_path / "tokens", "<<<<<<< HEAD", SECRET, "=======", ">>>>>>> revoke")
+
+
+def test_the_first_start_writes_a_token_for_the_operator_and_a_weaker_one_for_clients(tmp_path):
+    make_tokens_if_missing(path := tmp_path / "tokens")
+    operator, client = read_tokens(path)
+    assert (operator.name, set(Role) - operator.roles) == ("operator", {Role.UNMARKED})
+    assert (client.name, client.roles) == ("client", {Role.GENERATE})
+    assert path.read_text().count("\ndlmark_") == 2

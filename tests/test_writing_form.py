@@ -15,7 +15,7 @@ def page(browser, api):
 
 
 def test_a_second_click_replaces_the_first_run_without_an_error(page, api, monkeypatch):
-    monkeypatch.setattr(api.writer, "_usual_length", 128)  # as --length sets it
+    monkeypatch.setattr(api.writer, "_usual_length", 400)  # as --length sets it
     before = api.metric("lost_outputs_total", cause="abandoned")
     with api.held() as steps:
         page.get_by_role("button", name="Generate").click()
@@ -29,7 +29,7 @@ def test_a_second_click_replaces_the_first_run_without_an_error(page, api, monke
     expect(page.get_by_label("Results")).to_contain_text("acme")
     expect(page.locator("#writing-error")).to_be_empty()
     written = page.locator("#draft").inner_text()
-    assert len(written.split()) == 128
+    assert len(written.split()) == 400
     page.get_by_role("button", name="Sign out").click()
     assert not any(work in everything_on(page) for work in ("Once", written[:40], "acme"))
 

@@ -11,6 +11,11 @@ from dlmark.core.states import State
 from dlmark.errors import KeyFileError, ModelError
 from dlmark.key import Key
 
+HOW_TO_MARK_AGAIN = (
+    "make a new key beside the others with dlmark keygen, or use dlmark key mark on one that is "
+    "not compromised"
+)
+
 
 class NoMarkingKeyError(KeyFileError):
     """There are keys for the tokenizer, but their states let none of them mark."""
@@ -67,7 +72,7 @@ def marking_key(keys: Iterable[Key], tokenizer: Any = None, *, revision: str | N
         raise unfit[0]
     raise NoMarkingKeyError(
         f"no key may mark{' for this model' if unfit else ''}: {', '.join(idle) or 'none is given'}"
-        "; see dlmark key mark"
+        f"; {HOW_TO_MARK_AGAIN}"
     )
 
 

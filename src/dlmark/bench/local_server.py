@@ -15,7 +15,8 @@ from dlmark.errors import DlmarkError
 @dataclass(frozen=True)
 class Server:
     url: str
-    token: str
+    token: str  # the operator's
+    clients_token: str
     log: Path
     process: subprocess.Popen[bytes]
 
@@ -43,6 +44,7 @@ def local_server(key_file: Path, *options: str) -> Iterator[Server]:
                 if process.poll() is not None:
                     raise DlmarkError(f"the server did not start: {log.read_text().strip()[-200:]}")
                 sleep(0.1)
-            yield Server(address[1], Path(f"{key_file}.tokens").read_text().strip(), log, process)
+            tokens = re.findall(r"(?m)^[^#\s]\S+", Path(f"{key_file}.tokens").read_text())
+            yield Server(address[1], tokens[0], tokens[-1], log, process)
         finally:
             process.terminate()

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tokens",
         metavar="FILE",
         type=Path,
-        help="lines of TOKEN [name=] [role=] [tag=]; made if missing (default: KEYFILE.tokens)",
+        help="lines of TOKEN [name=] [role=] [tag=] ...; made if missing (default: KEYFILE.tokens)",
     )
     add(
         "--signing-key",
@@ -120,7 +120,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("marking").add_argument
     for one in declared(Marking):
         if one.name in OPERATORS_SETTINGS:  # `operators_marking` checks them, and says what to do
-            add(one.flag, **flag_options(one) | {"choices": None})
+            unchecked: dict[str, Any] = {**flag_options(one), "choices": None}
+            add(one.flag, **unchecked)
     add_settings(parser, "writing", Serving, with_defaults=True)
     shared.add_sampling(parser)
     shared.add_loading(parser)
@@ -149,7 +150,12 @@ def make_server(options: argparse.Namespace) -> "Server":
     from dlmark.service.reloading import Reloader, Sources
     from dlmark.service.server import Server, listen
     from dlmark.service.state import Service
-    from dlmark.service.tokens import check_tags, make_tokens_if_missing, read_tokens
+    from dlmark.service.tokens import (
+        check_tokens,
+        make_tokens_if_missing,
+        read_tokens,
+        warn_of_strengths,
+    )
 
     limits, (serving, marking, sampling) = _limits(options), _writing(options)
     _check_proxies(options.trust_proxy)
@@ -165,9 +171,10 @@ def make_server(options: argparse.Namespace) -> "Server":
     config = Config(held.keys, options.fpr, limits, parse_origins(options.cors_origins))
     make_tokens_if_missing(tokens_path)
     tokens, signer, model = read_tokens(tokens_path), Signer.from_file(signing_path), None
-    if options.model and held.marking:
-        check_tags(tokens, held.marking)
-        model = shared.load_writer(options.model, held.marking, options)
+    if options.model:  # also while no key may mark, so that a new one needs no restart
+        if held.marking:
+            check_tokens(tokens, held.marking)
+        model = shared.load_writer(options.model, held.keys[0], options)
         keys.model, keys.revision = model.vocabulary, None
 
     with ExitStack() as undo:
@@ -175,10 +182,13 @@ def make_server(options: argparse.Namespace) -> "Server":
         if model:
             from dlmark.service.writing.writer import Writer
 
-            service.writer = Writer(model, config, serving, marking, sampling, service.metrics)
+            service.writer = Writer(
+                model, held, config.fpr, serving, marking, sampling, service.metrics
+            )
         undo.pop_all()
     complain(f"bearer tokens are in {tokens_path}; the signing key is in {signing_path}")
     held.announce()
+    warn_of_strengths(tokens)
     reloader = Reloader(service, sources, stamp)
     return Server(service, reloader, options.drain_seconds, options.trust_proxy)
 

@@ -16,7 +16,7 @@ _ED25519 = re.compile("MC4CAQAwBQYDK2Vw([A-Za-z0-9+/]{48})")  # how its PKCS 8 a
 # prefix or, if it is from before there was one, by the settings after it or by its file.
 TOKEN_PREFIX = "dlmark_"
 _RANDOM = "[A-Za-z0-9_-]{42}[AEIMQUYcgkosw048]"
-_SETTINGS = r"(?:[ \t]+(?:name|role|tag)=\S+)"
+_SETTINGS = r"(?:[ \t]+(?:name|role|tags?|policy|strength|share)=\S+)"
 _TOKEN = re.compile(rf"{TOKEN_PREFIX}({_RANDOM})")
 _TOKEN_WITH_SETTINGS = re.compile(rf"(?m)^[# \t]{{0,8}}({_RANDOM}){_SETTINGS}")
 _TOKEN_LINE = re.compile(rf"[!-~]{{16,}}({_SETTINGS}*)")

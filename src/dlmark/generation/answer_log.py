@@ -6,10 +6,12 @@ import logging
 import os
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from dlmark.decoding.serving import Treatment
 from dlmark.errors import InputError, first_line
 
 if sys.platform != "win32":
@@ -18,6 +20,16 @@ if sys.platform != "win32":
 Outcome = Literal["stop", "length", "tool_calls", "abandoned", "failed"]
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What is known of an answer before it is written."""
+
+    id: str  # of the request
+    index: int  # among that request's answers
+    caller: str | None
+    treatment: Treatment
 
 
 class AnswerLog:
@@ -31,33 +43,29 @@ class AnswerLog:
         except OSError as error:
             raise InputError(f"cannot write the answer log {path}: {first_line(error)}") from None
 
+    def begin(self, entry: Entry) -> None:
+        """Before a stream's first text, so that a kill cannot leave the answer without a line."""
+        self._write(entry, tokens=0, detectable=False, outcome="started", sha256=None)
+
     def record(
-        self,
-        text: str,
-        *,
-        id: str,
-        index: int = 0,
-        caller: str | None,
-        key_id: str,
-        tag: int | None,
-        tokens: int,
-        detectable: bool,
-        outcome: Outcome,
+        self, entry: Entry, text: str, tokens: int, detectable: bool, outcome: Outcome
     ) -> None:
-        """`id` is the request's, and `index` the answer's among its `n`. A line that the file
-        does not take goes to the program's own log, and the answer is not held back."""
+        sha256 = hashlib.sha256(text.encode()).hexdigest()
+        self._write(entry, tokens=tokens, detectable=detectable, outcome=outcome, sha256=sha256)
+
+    def _write(self, entry: Entry, **facts: object) -> None:
+        """A line that the file does not take goes to the program's own log, and the answer is not
+        held back."""
+        plan = entry.treatment.plan
         line = json.dumps(
             {
                 "time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-                "id": id,
-                "index": index,
-                "caller": caller,
-                "key_id": key_id,
-                "tag": tag,
-                "tokens": tokens,
-                "detectable": detectable,
-                "outcome": outcome,
-                "sha256": hashlib.sha256(text.encode()).hexdigest(),
+                "id": entry.id,
+                "index": entry.index,
+                "caller": entry.caller,
+                **entry.treatment.to_dict(),
+                "tag": plan.tag if plan else None,
+                **facts,
             }
         )
         try:

@@ -7,7 +7,6 @@ from fastapi import HTTPException
 
 from dlmark.service.config import Limits
 from dlmark.service.quota import Quota
-from dlmark.service.refusals import Refusal
 from dlmark.service.tokens import Role, Token, digest
 
 _ASK_FOR_TOKEN = {"WWW-Authenticate": "Bearer"}
@@ -48,19 +47,11 @@ class Access:
         """These tokens, and no others, from the next request on."""
         self.tokens = tokens
         self._valid = {token.digest: token for token in tokens if token.roles}
-        self._names = {token.tag: token.name for token in tokens if token.tag is not None}
+        self._names = {tag: token.name for token in tokens for tag in token.tags}
 
     def owner_of(self, tag: int | None) -> str | None:
         """The name of the token whose text carries `tag`."""
         return None if tag is None else self._names.get(tag)
-
-    def tag_for(self, caller: Caller, asked: int | None) -> int | None:
-        """A token's own tag, whatever was asked. Nobody may write in another's name."""
-        if caller.token and caller.token.tag is not None:
-            return caller.token.tag
-        if self.owner_of(asked):
-            raise Refusal(403, f"tag {asked} belongs to another token", "tag")
-        return asked
 
     def identify(self, secret: str | None, address: str) -> Caller:
         if secret is None:

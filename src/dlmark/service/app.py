@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from dlmark import __version__
 from dlmark.service import refusals
 from dlmark.service.middleware import Gate
-from dlmark.service.openai.store import new_store
+from dlmark.service.openai.store import Store
 from dlmark.service.routes import detection, generation, meta, openai, page
 from dlmark.service.state import Service
 
@@ -23,13 +23,13 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     if service.writer:
-        app.state.responses = new_store(service.writer.serving.store_megabytes)
+        app.state.responses = Store(service.writer.serving.store_megabytes)
     app.add_middleware(Gate, limits=service.config.limits, metrics=service.metrics)
     if origins := service.config.origins:  # outside the gate, so that a page can read its refusals
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
-            allow_methods=["GET", "POST"],
+            allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
             expose_headers=["Retry-After"],
         )

@@ -14,6 +14,7 @@ from dlmark.errors import KeyFileError
 from dlmark.key import Key, kept_tokenizer
 
 _log = logging.getLogger(__name__)
+NOTHING_MARKS = "no key may mark, so nothing is written"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,8 @@ class HeldKeys:
         facts, marking = self.to_dict(), self.marking
         who = f"key {names[marking.id]}" if marking else "no key"
         _log.info("%s marks, and detection tries %d", who, len(facts["tried"]))
+        if not marking:
+            _log.warning("%s; %s", NOTHING_MARKS, keyring.HOW_TO_MARK_AGAIN)
         rivals = [
             key
             for key in self.keys
@@ -86,8 +89,6 @@ class KeySource:
         try:
             marking = keyring.marking_key(named.values(), self.model, revision=self.revision)
         except keyring.NoMarkingKeyError:
-            if self.model and not earlier:
-                raise
             marking = None
         return HeldKeys(named, marking)
 

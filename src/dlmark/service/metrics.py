@@ -5,6 +5,10 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
+from dlmark.decoding.serving import ANSWERS_METRIC
+from dlmark.generation.answer_log import Entry
+from dlmark.service.writing.messages import Ending
+
 _LENGTH_EDGES = (32, 64, 128, 256)
 _LENGTHS = ("0-31", "32-63", "64-127", "128-255", "256+")
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 2, 5, 10, 20, 40, 80, 160, 320)
@@ -28,7 +32,8 @@ class Metrics:
         self.keys_not_tried = gauge("keys_not_tried", "Keys whose tokenizer is missing")
         self.stale = gauge("reload_failed", "1 while the key or token files cannot be used")
 
-        self._outputs = counter("outputs", "Outputs written", ["length", "detectable", "steered"])
+        self._outputs = counter("outputs", "Marked outputs", ["length", "detectable", "steered"])
+        self._answers = Counter(*ANSWERS_METRIC, registry=registry)
         self._tokens = counter("output_tokens", "Tokens written")
         self._pushed = counter("pushed_tokens", "Tokens that steering replaced")
         self.lost = counter("lost_outputs", "Outputs that were not finished", ["cause"])
@@ -43,8 +48,11 @@ class Metrics:
                 for steered in ("true", "false"):
                     self._outputs.labels(length, detectable, steered)
 
-    def count_output(self, tokens: int, detectable: bool, pushed: int) -> None:
-        length = _LENGTHS[bisect_right(_LENGTH_EDGES, tokens)]
-        self._outputs.labels(length, str(detectable).lower(), str(pushed > 0).lower()).inc()
-        self._tokens.inc(tokens)
-        self._pushed.inc(pushed)
+    def count_output(self, entry: Entry, ending: Ending) -> None:
+        self._answers.labels(entry.caller, *entry.treatment.labels).inc()
+        if entry.treatment.plan:  # or those that were meant to be unmarked would count as missed
+            length = _LENGTHS[bisect_right(_LENGTH_EDGES, ending.tokens)]
+            facts = (str(fact).lower() for fact in (ending.detectable, ending.pushed > 0))
+            self._outputs.labels(length, *facts).inc()
+        self._tokens.inc(ending.tokens)
+        self._pushed.inc(ending.pushed)

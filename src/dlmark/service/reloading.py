@@ -1,4 +1,4 @@
-"""Following the service's secret files while it runs. A faulty file changes nothing."""
+"""Following the service's secret files while it runs. No fault holds up a revocation."""
 
 import asyncio
 import hashlib
@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dlmark.errors import DlmarkError, first_line
+from dlmark.errors import DlmarkError, InputError, first_line
 from dlmark.key import kept_tokenizer
 from dlmark.receipts import Signer
 from dlmark.service.keys import HeldKeys, KeySource
 from dlmark.service.state import Service
-from dlmark.service.tokens import check_tags, read_tokens
+from dlmark.service.tokens import check_tokens, sound_tokens, warn_of_strengths
 
 _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOOKS = 1
@@ -73,8 +73,8 @@ class Reloader:
 
     def _reload(self, retry: bool) -> None:
         faults: dict[str, str] = {}
-        # Tokens come first, so that no revocation waits. Tags may need the new key, or the new
-        # key may need tags to be dropped, so they get a second try.
+        # Tokens come first, so that no revocation waits. Tags may need the new key, so they get a
+        # second try.
         for what, reload in (
             ("tokens", self._tokens),
             ("keys", partial(self._keys, retry)),
@@ -87,18 +87,21 @@ class Reloader:
             except Exception as error:  # or this would be the last look
                 faults[what] = str(error) if isinstance(error, DlmarkError) else first_line(error)
         for what, fault in faults.items():
-            _log.error("the earlier %s stay in use: %s", what, fault)
+            _log.error("the %s could not all be read again: %s", what, fault)
         self._service.stale = list(faults)
 
     def _tokens(self) -> None:
         if not self._follows_tokens:
             return
-        access, tokens = self._service.access, read_tokens(self._sources.tokens)
-        if self._service.writer and (marking := self._service.held.marking):
-            check_tags(tokens, marking)
+        access, (tokens, faults) = self._service.access, sound_tokens(self._sources.tokens)
         if tokens != access.tokens:
             access.admit(tokens)
             _log.info("%d bearer token(s) are valid now", sum(bool(one.roles) for one in tokens))
+            warn_of_strengths(tokens)
+        if faults:
+            raise InputError(f"{faults[0]}; {len(faults)} faulty place(s) admit nobody")
+        if self._service.writer and (marking := self._service.held.marking):
+            check_tokens(tokens, marking)
 
     def _keys(self, retry: bool) -> None:
         if not self._follows_keys:
@@ -115,8 +118,8 @@ class Reloader:
         if held.is_like(earlier):
             service.held = held  # its files may have other names
             return
-        if service.writer and held.marking:
-            check_tags(service.access.tokens, held.marking)
+        if service.writer and held.marking and held.marking != earlier.marking:
+            check_tokens(service.access.tokens, held.marking)
         service.rotate(held)
         held.announce(earlier)
 

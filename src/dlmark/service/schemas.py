@@ -18,6 +18,12 @@ def _whole_characters(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_whole_characters)]
+Watermarking = Annotated[bool, Field(strict=True, description="False needs the role unmarked.")]
+
+
+def example(**body: Any) -> ConfigDict:
+    """For /docs, which would else make one up from all fields, and that would be refused."""
+    return ConfigDict(json_schema_extra={"examples": [body]})
 
 
 class _Request(BaseModel):
@@ -32,10 +38,14 @@ class _DetectOptions(_Request):
 
 
 class DetectRequest(_DetectOptions):
+    model_config = example(text="The text to check.")
+
     text: Text
 
 
 class BatchRequest(_DetectOptions):
+    model_config = example(texts=["One text to check.", "Another."])
+
     texts: list[Text] = Field(min_length=1, max_length=MOST_TEXTS)
 
 

@@ -12,7 +12,7 @@ from dlmark.receipts import Signer
 from dlmark.service.access import Access, Caller
 from dlmark.service.config import Config
 from dlmark.service.judge import Judge
-from dlmark.service.keys import HeldKeys
+from dlmark.service.keys import NOTHING_MARKS, HeldKeys
 from dlmark.service.metrics import Metrics
 from dlmark.service.tokens import Token
 
@@ -35,12 +35,10 @@ class Service:
 
     def rotate(self, held: HeldKeys) -> None:
         """Slow. If it raises, nothing has changed."""
-        writer, keys = self.writer, held.keys
-        marking = writer.marking_for(keys) if writer and held.marking else None
-        self._judge_with(replace(self.config, keys=keys), self.signer)
-        if writer:  # last, so that no text is marked before it can be detected
-            writer.marking = marking or writer.marking
-            writer.halted = None if marking else "no key may mark, so nothing is written"
+        marking = self.writer.marking_for(held) if self.writer else None
+        self._judge_with(replace(self.config, keys=held.keys), self.signer)
+        if self.writer:  # last, so that no text is marked before it can be detected
+            self.writer.marking = marking
         self.held = held
         self._show_keys()
 
@@ -50,8 +48,8 @@ class Service:
     @property
     def shortcomings(self) -> list[str]:
         """What is amiss, though it should still get requests."""
-        halted = [self.writer.halted] if self.writer and self.writer.halted else []
-        return [*halted, *(f"the {what} could not be read again" for what in self.stale)]
+        halted = [NOTHING_MARKS] if self.writer and not self.writer.marking else []
+        return [*halted, *(f"the {what} could not all be read again" for what in self.stale)]
 
     @property
     def problems(self) -> list[str]:

@@ -9,6 +9,7 @@ from dlmark.service.openai.conversations import (
     Choice,
     Content,
     Conversing,
+    Effort,
     Function,
     Schema,
     choice_or,
@@ -18,7 +19,7 @@ from dlmark.service.openai.conversations import (
 from dlmark.service.openai.replies import Choices
 from dlmark.service.openai.requests import Body
 from dlmark.service.refusals import Refusal
-from dlmark.service.schemas import Text
+from dlmark.service.schemas import Text, example
 from dlmark.service.writing.messages import Brief, Call, Ending, Json
 
 
@@ -81,6 +82,9 @@ class Format(Body):
 
 
 class ChatRequest(Conversing):
+    model_config = example(
+        messages=[{"role": "user", "content": "Describe a harbour."}], max_tokens=64
+    )
     asks_nothing: ClassVar = {"store": [False]}
 
     messages: list[Message] = Field(min_length=1, max_length=4096)
@@ -89,7 +93,7 @@ class ChatRequest(Conversing):
     tools: list[Tool] = Field([], max_length=128)
     tool_choice: Annotated[Choice | Tool, choice_or(Tool)] = "auto"
     response_format: Format | None = None
-    reasoning_effort: Literal["none"] | None = None
+    reasoning_effort: Effort | None = None
     add_generation_prompt: bool = Field(True, description="False is continue_final_message.")
 
     def brief(self) -> Brief:
@@ -111,7 +115,7 @@ class ChatRequest(Conversing):
             or self.messages[-1].prefix
             or not self.add_generation_prompt,
             form=form,
-            may_think=self.reasoning_effort is None,
+            effort=self.reasoning_effort,
             params={"prompt": "messages", "schema": "response_format"},
         )
 

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, StrictInt
 
 from dlmark.service.openai.replies import Choices
 from dlmark.service.openai.requests import Asking, as_list
-from dlmark.service.schemas import Text
+from dlmark.service.schemas import Text, example
 from dlmark.service.writing.messages import Brief, Ending, Json
 
 
@@ -16,6 +16,7 @@ def _as_prompts(value: Any) -> Any:
 
 
 class CompletionRequest(Asking):
+    model_config = example(prompt="The harbour was", max_tokens=64)
     asks_nothing: ClassVar = {
         "tool_choice": ["none"],
         "parallel_tool_calls": [False],

@@ -1,6 +1,7 @@
 """What chats and responses share: messages, tools, and the format of an answer."""
 
 import json
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator
@@ -20,10 +21,13 @@ def _writable(value: Json) -> Json:
 
 
 def _as_object(text: Any) -> Any:
-    try:
-        return json.loads(text.strip() or "{}") if isinstance(text, str) else text
-    except (ValueError, RecursionError):
-        raise ValueError("it must be a JSON object") from None
+    """Clients send a model's calls back as they were, also those that were cut off or wrong."""
+    if not isinstance(text, str):
+        return text
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text.strip() or "{}"), dict):
+            return _writable(value)
+    return {"malformed_arguments": text}  # templates take only objects
 
 
 def _as_parts(value: Any) -> Any:
@@ -41,6 +45,7 @@ Object = Annotated[dict[str, JsonValue], AfterValidator(_writable)]
 Arguments = Annotated[Object, BeforeValidator(_as_object, json_schema_input_type=str)]
 Content = Annotated[list[Part], BeforeValidator(_as_parts, json_schema_input_type=str | list[Part])]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Choice = Literal["none", "auto", "required"]
 
 

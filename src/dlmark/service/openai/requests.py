@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from dlmark.core.settings import Setting, declared, given
 from dlmark.decoding.settings import Sampling
+from dlmark.service.schemas import Watermarking
 from dlmark.service.writing.messages import Brief
 from dlmark.service.writing.sampling import OPERATORS_ONLY
 
@@ -16,7 +17,6 @@ _ASKS_NOTHING: dict[str, list[Any]] = {
     "background": [False],
     "best_of": [1],
     "echo": [False],
-    "frequency_penalty": [0],
     "function_call": ["none", "auto"],
     "functions": [[]],
     "ignore_eos": [False],
@@ -31,7 +31,6 @@ _ASKS_NOTHING: dict[str, list[Any]] = {
     "min_tokens": [0],
     "modalities": [["text"]],
     "parallel_tool_calls": [True],
-    "presence_penalty": [0],
     "repetition_penalty": [1],
     "response_format": [{"type": "text"}],
     "service_tier": ["auto", "default"],
@@ -135,7 +134,8 @@ class Asking(_Diffusion):
     ] = []  # noqa: RUF012 (pydantic copies it)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    tag: int | None = Field(None, description="A token's own tag overrides it.")
+    tag: int | None = Field(None, description="One of the token's. Its own overrides it.")
+    watermarking: Watermarking = True
 
     @abstractmethod
     def brief(self) -> Brief: ...
@@ -151,7 +151,9 @@ class Asking(_Diffusion):
             n=self.n,
             seed=self.seed,
             tag=self.tag,
+            watermarking=self.watermarking,
             stops=self.stop,
+            streams=self.stream,
             drafts=self.stream and self.stream_options.include_drafts,
             length_is_a_cap=True,
             params={"length": name, **more.pop("params")},

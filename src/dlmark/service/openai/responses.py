@@ -1,5 +1,6 @@
 """/v1/responses"""
 
+import json
 from collections.abc import AsyncIterator, Iterator
 from itertools import count
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -11,6 +12,7 @@ from dlmark.service.openai.conversations import (
     Choice,
     Content,
     Conversing,
+    Effort,
     Function,
     Schema,
     choice_or,
@@ -21,8 +23,10 @@ from dlmark.service.openai.replies import Reply, event
 from dlmark.service.openai.requests import Body
 from dlmark.service.openai.store import Shelf
 from dlmark.service.refusals import Refusal, in_openais_shape
-from dlmark.service.schemas import Text
+from dlmark.service.schemas import Text, example
 from dlmark.service.writing.messages import Brief, Call, Ending, Json, Update
+
+_MOST_ITEMS = 4096
 
 
 class _Item(Body):
@@ -101,15 +105,18 @@ class TextOptions(Body):
 
 
 class Reasoning(Body):
-    labels: ClassVar = ("summary",)  # there is nothing to sum up
+    labels: ClassVar = ("summary", "generate_summary")  # there is nothing to sum up
+    asks_nothing: ClassVar = {"context": ["auto"], "mode": ["standard"]}
 
-    effort: Literal["none"] | None = None
+    effort: Effort | None = None
 
 
 class ResponseRequest(Conversing):
+    model_config = example(input="Describe a harbour.", max_output_tokens=64)
+
     input: Annotated[
         list[Item],
-        Field(min_length=1, max_length=4096),
+        Field(min_length=1, max_length=_MOST_ITEMS),
         BeforeValidator(_as_items, json_schema_input_type=str | list[Item]),
     ]
     instructions: Text | None = None
@@ -122,15 +129,25 @@ class ResponseRequest(Conversing):
     store: bool = True
     previous_response_id: Text | None = None
 
-    def with_recalled(self, shelf: Shelf) -> Self:
-        """With the items that it refers to."""
+    def with_recalled(self, shelf: Shelf, most_bytes: int) -> Self:
+        """With the items that it refers to, if it could have held them itself."""
         earlier = self.previous_response_id
-        items = [*map(_as_item, shelf.recall(earlier, "previous_response_id"))] if earlier else []
-        for item in self.input:
-            if isinstance(item, Reference):
-                items += map(_as_item, shelf.recall(item.id, "input"))
-            elif item:
-                items.append(item)
+        parts: list[Item | bytes] = (
+            [shelf.items(earlier, "previous_response_id")] if earlier else []
+        )
+        parts += (
+            shelf.items(one.id, "input") if isinstance(one, Reference) else one
+            for one in self.input
+        )
+        size = sum(len(part) for part in parts if isinstance(part, bytes))
+        items: list[Any] = []
+        for part in parts if size <= most_bytes else ():
+            items += json.loads(part) if isinstance(part, bytes) else [part]
+        if size > most_bytes or len(items) > _MOST_ITEMS:
+            limits = f"{_MOST_ITEMS:,} items or {most_bytes:,} bytes"
+            refusal = f"input, with all that it refers to, has more than {limits}"
+            raise Refusal(422, refusal, "input", code="context_length_exceeded")
+        items = [_as_item(item) if isinstance(item, dict) else item for item in items if item]
         return self.model_copy(update={"input": items})
 
     def brief(self) -> Brief:
@@ -145,7 +162,7 @@ class ResponseRequest(Conversing):
             {"max_output_tokens": self.max_output_tokens},
             self.continue_final_message,
             form=form,
-            may_think=self.reasoning.effort is None,
+            effort=self.reasoning.effort,
             params={"prompt": "input", "schema": "text.format"},
         )
 
@@ -175,20 +192,15 @@ class ResponseReply(Reply[ResponseRequest]):
 
     def __init__(self, *arguments: Any, shelf: Shelf) -> None:
         super().__init__(*arguments)
-        self._shelf, self._stores = shelf, self._body.store and shelf.store.maxsize > 0
+        self._shelf, self._stores = shelf, self._body.store and shelf.store.most > 0
 
     def whole(self, endings: list[Ending]) -> Json:
         [ending] = endings
         is_cut = ending.reason == "length"
         status = "incomplete" if is_cut else "completed"
-        output = [*map(_call_item, ending.calls)]
+        output = [self._call_item(*numbered) for numbered in enumerate(ending.calls)]
         if ending.text or not output:
             output.insert(0, self._message(status, [_part(ending.text)]))
-        if self._stores:
-            given = self._body.model_dump(include={"input"})["input"]
-            self._shelf.keep(self._head["id"], given + output)
-            for item in output:
-                self._shelf.keep(item["id"], [item])
         usage = {
             "input_tokens": self._read,
             "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
@@ -196,12 +208,15 @@ class ResponseReply(Reply[ResponseRequest]):
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": self._read + ending.tokens,
         }
-        return self._response(status) | {
+        response = self._response(status) | {
             "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
             "output": output,
             "usage": usage,
             "watermark": self._about(ending),
         }
+        if self._stores:
+            self._shelf.keep(response, self._body.model_dump(include={"input"})["input"])
+        return response
 
     async def events(self, updates: AsyncIterator[Update]) -> AsyncIterator[str]:
         numbers = count()
@@ -261,6 +276,11 @@ class ResponseReply(Reply[ResponseRequest]):
         head = {"id": self._head["id"].replace(self.prefix, "msg_"), "type": "message"}
         return {**head, "role": "assistant", "status": status, "content": content}
 
+    def _call_item(self, number: int, call: Call) -> Json:
+        id_ = f"{self._head['id'].replace(self.prefix, 'fc_')}_{number}"
+        head = {"id": id_, "type": "function_call", "status": "completed"}
+        return {**head, "call_id": call.id, "name": call.name, "arguments": call.arguments}
+
 
 def _closing(response: Json, place: Json) -> Iterator[tuple[str, Json]]:
     """The events after the last delta of text."""
@@ -282,8 +302,3 @@ def _closing(response: Json, place: Json) -> Iterator[tuple[str, Json]]:
 
 def _part(text: str) -> Json:
     return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
-
-
-def _call_item(call: Call) -> Json:
-    head = {"id": call.id.replace("call_", "fc_"), "type": "function_call", "status": "completed"}
-    return {**head, "call_id": call.id, "name": call.name, "arguments": call.arguments}

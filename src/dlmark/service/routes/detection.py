@@ -58,7 +58,9 @@ async def detect_file(
     service: TheService,
     judge: TheJudge,
     caller: TheCaller,
-    name: Annotated[str, Query(max_length=255, description="Its suffix gives the format.")],
+    name: Annotated[
+        str, Query(max_length=255, description="Its suffix gives the format.", examples=["a.txt"])
+    ],
     field: Annotated[_Name | None, Query(description="The one column, such as meta.body.")] = None,
     id_field: Annotated[_Name | None, Query(description="The column that names a row.")] = None,
     encoding: Annotated[_Name | None, Query(description="Told from the file if not given.")] = None,

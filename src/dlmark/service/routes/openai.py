@@ -47,10 +47,29 @@ async def respond(
     body: ResponseRequest, request: Request, service: TheService, caller: TheCaller
 ) -> Response:
     """Answer with marked text, as the Responses API does. Needs a token."""
+    shelf = _shelf(request, service, caller)
     _served_name(service, caller, body.model)
-    shelf = Shelf(request.app.state.responses, caller.account)
-    body = body.with_recalled(shelf)
+    body = body.with_recalled(shelf, int(service.config.limits.body_megabytes * 2**20))
     return await _answer(ResponseReply, body, request, service, caller, shelf=shelf)
+
+
+@router.get("/v1/responses/{response_id}")
+async def show_response(
+    response_id: str, request: Request, service: TheService, caller: TheCaller, stream: bool = False
+) -> Response:
+    """A stored response, for the token that asked for it."""
+    response = _shelf(request, service, caller).response(response_id)
+    if stream:
+        raise Refusal(422, "stream: a stored response is given only whole", "stream")
+    return Response(response, media_type="application/json")
+
+
+@router.delete("/v1/responses/{response_id}")
+async def delete_response(
+    response_id: str, request: Request, service: TheService, caller: TheCaller
+) -> dict[str, Any]:
+    _shelf(request, service, caller).delete(response_id)
+    return {"id": response_id, "object": "response", "deleted": True}
 
 
 @router.get("/v1/models")
@@ -87,6 +106,11 @@ async def _answer(
 async def _again(updates: list[Update]) -> AsyncIterator[Update]:
     for update in updates:
         yield update
+
+
+def _shelf(request: Request, service: Service, caller: Caller) -> Shelf:
+    writer_for(service, caller)
+    return Shelf(request.app.state.responses, caller.account)
 
 
 def _served_name(service: Service, caller: Caller, asked: str | None) -> str:

@@ -13,7 +13,7 @@ from dlmark.service.refusals import Refusal
 from dlmark.service.writing.messages import Brief, Call, Ending, Json
 from dlmark.service.writing.validation import Validator
 
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(r"```(?:json)?(.*?)(?:```)?", re.DOTALL | re.IGNORECASE)
 
 
 class Answer:
@@ -49,7 +49,8 @@ class FormedAnswer(Answer):
         super().__init__()
         self._form, self._params, self._begun = brief.form, brief.params, begun
         self._misfit_of = partial(validator.misfit, brief.origin.account)
-        self._held, self._is_cut = "", False
+        self._held = ""
+        self._closed_calls: list[Json] = []
         with self._reading_calls():
             self._parser = parser()
 
@@ -59,26 +60,33 @@ class FormedAnswer(Answer):
         return "" if self._form.schema is not None else self._pass_on()
 
     async def end(self, written: str, ending: Ending) -> tuple[str, Ending]:
-        form, self._is_cut = self._form, ending.reason == "length"
+        """What was cut off is not held to its form. A call that is not whole is left out."""
+        form, is_cut = self._form, ending.reason == "length"
         with self._reading_calls():
             self._hold(self._parser.feed(written))
-            message, events = self._parser.finalize()
-            if self._is_cut and any(event["field"] == "tool_calls" for event in events):
-                raise ValueError("it is not closed")
-            parsed = message.get("tool_calls", []) if form.tools else []
+            if not is_cut:
+                self._hold(self._parser.finalize()[1])
+            parsed = self._closed_calls if form.tools else []
             calls = list(map(_call, parsed[: 1 if form.one_call else None]))
-        self._hold(events)
-        await self._check_calls(calls)
+        if calls or not is_cut:
+            await self._check_calls(calls)
         if form.schema is not None and not calls:
-            await self._check_text(form.schema)
+            if not self._begun and (fenced := _FENCED.fullmatch(self._held.strip())):
+                self._held = fenced[1]
+            if not is_cut:
+                await self._check_text(form.schema)
         delta, self.calls = self._pass_on(), calls
-        reason = "tool_calls" if calls and not self._is_cut else ending.reason
+        reason = "tool_calls" if calls and not is_cut else ending.reason
         return delta, replace(ending, reason=reason, text=self.text, calls=calls)
 
     def _hold(self, events: list[Json]) -> None:
         for event in events:
-            if (event["type"], event["field"]) == ("region_chunk", "content"):
-                self._held += event["text"]
+            match event["type"], event["field"]:
+                case "region_chunk", "content":
+                    self._held += event["text"]
+                case "region_close", "tool_calls":
+                    value = event["value"]
+                    self._closed_calls += value if isinstance(value, list) else [value]
 
     def _pass_on(self) -> str:
         """Without the blanks that stand around thoughts and calls."""
@@ -92,14 +100,16 @@ class FormedAnswer(Answer):
         if form.must_call and not (names and names <= set(form.must_call)):
             raise self._misfit("tool_choice", "the model did not make the call that was asked for")
         for call in calls:
+            if form.must_call and (lacking := _lacking(call, form.tools)):
+                raise self._misfit(
+                    "tool_choice", f"the model's call lacks its argument {lacking!r}"
+                )
             if (schema := form.strict.get(call.name)) is not None and (
                 fault := await self._misfit_of(schema, call.arguments, "tools")
             ):
                 raise self._misfit("tools", f"the model's call misses its strict schema: {fault}")
 
     async def _check_text(self, schema: Json) -> None:
-        if not self._begun and (fenced := _FENCED.fullmatch(self._held.strip())):
-            self._held = fenced[1]
         param = self._params["schema"]
         if fault := await self._misfit_of(schema, self._begun + self._held, param):
             raise self._misfit(param, f"the model's answer misses its format: {fault}")
@@ -113,14 +123,24 @@ class FormedAnswer(Answer):
 
     def _misfit(self, param: str, fault: str) -> Refusal:
         advice = "Decoding is not constrained, so try again"
-        if self._is_cut:
-            advice = f"It was cut off at {self.tokens:,} tokens"
         code = "invalid_tool_call" if param.startswith("tool") else "invalid_answer"
         return Refusal(422, f"{param}: {fault}. {advice}", param, code=code)
 
 
+def _lacking(call: Call, tools: Sequence[Json]) -> str | None:
+    """The first required argument that the model did not write."""
+    [function] = (tool["function"] for tool in tools if tool["function"]["name"] == call.name)
+    required, written = function["parameters"].get("required"), json.loads(call.arguments)
+    names = map(str, required) if isinstance(required, list) else ()
+    return next((name for name in names if name not in written), None)
+
+
 def _call(parsed: Json) -> Call:
-    name, arguments = parsed["function"]["name"], parsed["function"].get("arguments") or {}
+    function = parsed["function"]  # some models write the word that the tool's definition has
+    name, arguments = (
+        function["name"],
+        function.get("arguments") or function.get("parameters") or {},
+    )
     if isinstance(arguments, str):
         arguments = json.loads(arguments)
     if not (isinstance(name, str) and isinstance(arguments, dict)):

@@ -1,11 +1,14 @@
-"""Continuous batching: one thread steps the decoder, and jobs join and leave between its steps."""
+"""Continuous batching: one thread steps the decoder, and jobs join and leave between its steps.
+
+One account may use all places while it is alone. Others then get their even share at once.
+"""
 
 import logging
 import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 
 from dlmark.decoding.decoder import Decoder
@@ -27,6 +30,7 @@ class Job(ABC):
 
     def __init__(self, sequence: Sequence) -> None:
         self.sequence, self.arrived = sequence, time.monotonic()
+        self.account, self.has_begun = "", False
         self.is_over = False  # it is whole, or nobody waits for it
 
     @abstractmethod
@@ -52,7 +56,8 @@ class Engine:
         self._decoder = Decoder(denoiser())
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, float] = {}  # and since when
-        self._changed = threading.Condition()  # it guards those two
+        self._last_turns: dict[str, float] = {}  # when each account last had a job admitted
+        self._changed = threading.Condition()  # it guards those three
         self._closed = False
         self._step_began: float | None = None
         self._seconds_for_one = 1.0  # a running mean
@@ -72,20 +77,26 @@ class Engine:
             return "a step of the decoder has stalled"
         return self.fault and "the model fails"
 
-    def check_room(self, jobs: int) -> None:
+    def check_room(self, account: str, jobs: int) -> None:
+        """A full queue still takes an account's even share of it, so nobody can shut others out."""
         places = self._serving.batch_size + self._serving.queue_size
         if jobs > places:
             raise Refusal(422, f"n times the number of prompts may be at most {places}", "n")
         if self._closed:
             raise _shutting_down()
-        if (excess := len(self._running) + len(self._waiting) + jobs - places) > 0:
+        with self._changed:
+            held = Counter(job.account for job in (*self._running, *self._waiting))
+        held[account] += jobs
+        if (excess := held.total() - places) > 0 and held[account] > places // len(held):
             wait = excess * self._seconds_for_one / self._serving.batch_size
             raise Refusal(429, "the queue is full; try again soon", retry_after=math.ceil(wait))
 
-    def submit(self, jobs: list[Job]) -> None:
+    def submit(self, account: str, jobs: list[Job]) -> None:
         """All of them, or none."""
         with self._changed:
-            self.check_room(len(jobs))
+            self.check_room(account, len(jobs))
+            for job in jobs:
+                job.account = account
             self._waiting.extend(jobs)
             self._changed.notify()
 
@@ -151,11 +162,29 @@ class Engine:
     def _admit(self) -> None:
         for job in [job for job in self._running if job.is_over]:
             self._leave(job)
-        while self._waiting and len(self._running) < self._serving.batch_size:
-            job = self._waiting.popleft()
-            self._running[job] = now = time.monotonic()
-            self._metrics.queue_seconds.observe(now - job.arrived)
+        while self._waiting:
+            held = Counter(job.account for job in self._running)
+            job = min(
+                self._waiting,
+                key=lambda job: (held[job.account], self._last_turns.get(job.account, 0)),
+            )
+            if len(self._running) >= self._serving.batch_size:
+                [(busiest, most)] = held.most_common(1)
+                if most <= held[job.account] + 1:
+                    return
+                self._pause(next(one for one in reversed(self._running) if one.account == busiest))
+            self._waiting.remove(job)
+            self._running[job] = self._last_turns[job.account] = now = time.monotonic()
+            if not job.has_begun:
+                self._metrics.queue_seconds.observe(now - job.arrived)
+            job.has_begun = True
             self._decoder.add(job.sequence)
+
+    def _pause(self, job: Job) -> None:
+        """It keeps its text and its mark, and loses only the model's cache."""
+        self._decoder.remove(job.sequence)
+        del self._running[job]
+        self._waiting.appendleft(job)
 
     def _leave(self, job: Job) -> None:
         self._decoder.remove(job.sequence)

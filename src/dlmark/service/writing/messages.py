@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from dlmark.decoding.serving import Terms
 from dlmark.key import Key
 
 Json = dict[str, Any]
@@ -33,7 +34,7 @@ class Form:
 @dataclass(frozen=True)
 class Origin:
     id: str = ""  # of the request
-    caller: str | None = None  # its name
+    caller: str = ""  # its name
     account: str = ""  # whose share of the server it uses
     keys: Sequence[Key] = ()  # that the service would try on the answer
 
@@ -47,12 +48,15 @@ class Brief:
     chat: bool | None = None  # None leaves it to the model
     variables: Mapping[str, Any] = field(default_factory=dict)  # for the chat template
     continues: bool = False  # the last message
-    may_think: bool = True
+    effort: str | None = None  # of reasoning, as OpenAI names it
     form: Form = Form()
     n: int = 1
     seed: int | None = None
     tag: int | None = None
+    watermarking: bool = True  # as the caller asks
+    terms: Terms = field(default_factory=Terms)  # as its token grants
     stops: Sequence[str] = ()
+    streams: bool = False
     drafts: bool = False
     length_is_a_cap: bool = False  # so one above the server's limit is cut, and not refused
     # What the route calls a setting, if not by its own name.
@@ -75,7 +79,7 @@ class Ending:
     exact: bool  # the scheme is exact, and steering changed nothing
     pushed: int
     calls: Sequence[Call] = ()
-    key_id: str = ""
+    treatment: Json = field(default_factory=dict)
     p_value: float = 1.0
     detectable: bool = False
 

@@ -10,9 +10,9 @@ from functools import partial
 import torch
 
 from dlmark.decoding.sequence import Sequence
-from dlmark.generation.answer_log import Outcome
+from dlmark.decoding.serving import Treatment
+from dlmark.generation.answer_log import Entry, Outcome
 from dlmark.generation.generate import Progress
-from dlmark.key import Key
 from dlmark.models.base import Model
 from dlmark.service.metrics import Metrics
 from dlmark.service.refusals import Refusal
@@ -26,17 +26,19 @@ _Send = Callable[[Update | Refusal], None]
 
 
 class Writing:
-    def __init__(
-        self, brief: Brief, key: Key, model: Model, engine: Engine, records: Records
-    ) -> None:
-        self._brief, self._key, self._model = brief, key, model
+    def __init__(self, brief: Brief, model: Model, engine: Engine, records: Records) -> None:
+        self._brief, self._model = brief, model
         self._engine, self._records, self._loop = engine, records, asyncio.get_running_loop()
         self._events: asyncio.Queue[Update | Refusal] = asyncio.Queue()
         self._unfinished: dict[int, Answer] = {}
+        self._entries: list[Entry] = []
         self.jobs: list[Job] = []
         self.id, self.prompt_tokens = brief.origin.id, 0
 
-    def add(self, sequence: Sequence, text: SettledText, answer: Answer) -> None:
+    def add(
+        self, sequence: Sequence, treatment: Treatment, text: SettledText, answer: Answer
+    ) -> None:
+        self._entries.append(Entry(self.id, len(self.jobs), self._brief.origin.caller, treatment))
         self._unfinished[len(self.jobs)] = answer
         loop, events = self._loop, self._events  # no cycle, so a job's memory is freed at once
 
@@ -55,6 +57,8 @@ class Writing:
 
     async def updates(self) -> AsyncIterator[Update]:
         """Until every output has had its ending. It raises a `Refusal` if one fails."""
+        if self._brief.streams and self._records.log:
+            await asyncio.to_thread(self._records.begin, self._entries)
         try:
             while self._unfinished:
                 if isinstance(event := await self._events.get(), Refusal):
@@ -71,15 +75,17 @@ class Writing:
             return replace(update, delta=answer.add(update.delta))
         delta, ending = await answer.end(update.delta, update.ending)
         p_value, detectable = await asyncio.shield(self._judge(update.index, ending.reason))
-        self._records.metrics.count_output(ending.tokens, detectable, ending.pushed)
-        ending = replace(ending, key_id=self._key.id, p_value=p_value, detectable=detectable)
+        entry = self._entries[update.index]
+        about = entry.treatment.to_dict()
+        ending = replace(ending, treatment=about, p_value=p_value, detectable=detectable)
+        self._records.metrics.count_output(entry, ending)
         return replace(update, delta=delta, ending=ending)
 
     def _judge(self, index: int, outcome: Outcome) -> asyncio.Future[tuple[float, bool]]:
         """Once for each output, which it also logs, whether or not anybody waits for it."""
-        work = partial(self._records.judge, self._brief, self._key, index)
-        # Not in the engine's thread: under a key with many tags, it would hold up the batch.
-        return self._loop.run_in_executor(None, work, self._unfinished.pop(index), outcome)
+        work = partial(self._records.judge, self._entries[index], self._unfinished.pop(index))
+        # Not in the engine's thread, where it would hold up the batch.
+        return self._loop.run_in_executor(None, work, outcome, self._brief.origin.keys)
 
 
 class _Output(Job):
@@ -119,6 +125,6 @@ class _Output(Job):
         self.is_over = True
         self._metrics.output_seconds.observe(time.monotonic() - self.arrived)
         text, mark = self._text, self.sequence.mark
-        assert mark
         reason: Reason = "stop" if text.stopped or self.sequence.ended else "length"
-        return Ending(reason, text.text, text.tokens, mark.exact, mark.tally.pushed)
+        exact, pushed = (mark.plan.exact, mark.tally.pushed) if mark else (True, 0)
+        return Ending(reason, text.text, text.tokens, exact, pushed)

@@ -46,11 +46,13 @@ class Prompter:
         context = prompt.ids[-_CONTEXT_TOKENS:] if prompt.continues else []
         if prompt.parsed:
             return SettledText(tokenizer, self._unparsed, [*RESULT_OPENERS, *stops], context)
-        return SettledText(tokenizer, self._special, stops, context)
+        return SettledText(tokenizer, self._special, stops, context, self._model.thought_ids)
 
     def prompt(self, given: Any, number: int, sampling: Sampling, brief: Brief) -> Prompt:
         """It leaves room for `sampling.length` tokens."""
         model = self._model
+        if isinstance(given, str) and brief.chat is None and model.chats:
+            given = [{"role": "user", "content": given}]
         if isinstance(given, str):
             ids = lay_out(model, given, number, sampling, Prompting(chat=brief.chat))
             return Prompt(ids, continues=brief.chat is False)
@@ -65,8 +67,9 @@ class Prompter:
 
     def _chat(self, messages: list[Json], number: int, sampling: Sampling, brief: Brief) -> Prompt:
         model, form, variables = self._model, brief.form, dict(brief.variables)
-        if model.chats and not brief.may_think:
-            variables.setdefault("enable_thinking", False)
+        thinks = brief.effort not in (None, "none", "minimal")
+        if model.chats and brief.effort:
+            variables = {"enable_thinking": thinks, "reasoning_effort": brief.effort, **variables}
         messages, tools = self._calls.for_template(messages, form.tools)
         if form.schema is not None:
             messages = with_instruction(messages, _ask_for_json(form))
@@ -74,14 +77,16 @@ class Prompter:
         if form.must_call:  # the prompt opens the call, so that the model can only go on with it
             name = form.must_call[0] if len(form.must_call) == 1 else ""
             earlier = messages[:-1] if brief.continues else messages
+            content = model.controls.answer(begun, then=self._calls.opener + name)
             begun += self._calls.opener + name
-            messages = [*earlier, {"role": "assistant", "content": begun}]
+            messages = [*earlier, {"role": "assistant", "content": content}]
         continues = brief.continues or bool(form.must_call)
-        text = messages if model.chats else "\n\n".join(one["content"] for one in messages)
+        contents = (model.controls.as_text(one["content"]) for one in messages)
+        text = messages if model.chats else "\n\n".join(contents)
         ids = lay_out(
             model, text, number, sampling, Prompting(), variables, tools=tools, continues=continues
         )
-        if form.is_free and not self._always_parses:
+        if form.is_free and not (thinks or self._always_parses):
             return Prompt(ids, continues)
         prefix = begun
         if model.chats and not continues:
