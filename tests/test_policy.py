@@ -8,7 +8,7 @@ from test_sglang import GREEDY, request, sglang  # noqa: F401 (a fixture)
 
 from dlmark import InputError, Key, KeyFileError, Watermark
 from dlmark.cli import COMMANDS
-from dlmark.decoding.serving import ServedMarking
+from dlmark.decoding.serving import ServedMarking, Terms
 from dlmark.decoding.settings import Sampling
 from dlmark.integrations.sglang.setup import Setup
 from dlmark.marking.policy import Marking
@@ -20,7 +20,12 @@ EVERY_STEP, REDGREEN = make_key("gumbel", LLADA, every_step=True), make_key("red
 
 def in_serve(keys, tmp_path, tag=None, greedy=False, **settings):
     marking = ServedMarking(keys[0], Marking(**settings), Sampling(), keys=len(keys))
-    return marking.plan(Sampling(temperature=0 if greedy else 1), tag)
+    return plan_for(marking, Sampling(temperature=0 if greedy else 1), tag)
+
+
+def plan_for(marking, sampling, tag=None):
+    marking.check(sampling, treatment := marking.treat(Terms(), tag))
+    return treatment.plan
 
 
 def in_sglang(keys, tmp_path, tag=None, greedy=False, **settings):
@@ -29,7 +34,7 @@ def in_sglang(keys, tmp_path, tag=None, greedy=False, **settings):
     document = {"key": str(tmp_path), "tag": tag, **settings}
     tokenizer = keys[0].vocabulary.tokenizer
     setup = Setup(document, tmp_path, tokenizer, "SDAR", {"architectures": ["SDAR"]})
-    return setup.plan(request(**GREEDY if greedy else {}))
+    return setup.admit(request(**GREEDY if greedy else {})).plan
 
 
 SERVERS = pytest.mark.parametrize("server", [in_serve, in_sglang])
@@ -90,15 +95,16 @@ def test_a_target_allows_for_the_other_keys(server, tmp_path):
         {"repeat_penalty": 9},
         {"alg_temp": 1},
         {"top_p": 0.1},
+        {"frequency_penalty": -2},
     ],
     ids=str,
 )
 def test_a_caller_cannot_shed_an_exact_mark(asked):
     exact, steady = (ServedMarking(key, Marking(), Sampling()) for key in (EXACT, DEFAULT))
     with pytest.raises(InputError, match=f"^{next(iter(asked))} must be"):
-        exact.plan(Sampling(**asked))
-    assert steady.plan(Sampling(**asked)).steers
-    assert exact.plan(Sampling(length=9, temperature=2)).exact
+        plan_for(exact, Sampling(**asked))
+    assert plan_for(steady, Sampling(**asked)).steers
+    assert plan_for(exact, Sampling(length=9, temperature=2)).exact
 
 
 def test_sglang_warns_at_its_start_of_a_key_that_will_seldom_be_found(sglang, word_model, caplog):  # noqa: F811

@@ -4,6 +4,8 @@ import asyncio
 import gc
 import hashlib
 import json
+import os
+import random
 import sys
 import tomllib
 from dataclasses import dataclass, field, make_dataclass, replace
@@ -20,16 +22,18 @@ from laws import enumerated_law
 from tokenizers import Tokenizer, models
 
 from dlmark import DlmarkError, detect
-from dlmark.integrations.sglang import blocks, front
+from dlmark.decoding import serving
+from dlmark.integrations.sglang import blocks, front, keys
 from dlmark.marking.start import start_mark
+from dlmark.steering.strength import LIFTS_THE_LIMITS
 
 END, MASK, SIZE, WIDTH = 1, 2, 1000, 1024  # of the word model, and of its padded logits
 ASKED = {
-    **{"temperature": 1.0, "top_k": 2**30, "top_p": 1.0, "min_p": 0.0, "max_new_tokens": 96},
+    **{"temperature": 1.0, "top_k": 2**30, "top_p": 1.0, "min_p": 0.0, "max_new_tokens": 200},
     **dict.fromkeys(["sampling_seed", "custom_params", "stop_token_ids", "ignore_eos"]),
     **dict.fromkeys(["logit_bias", "json_schema", "regex", "ebnf", "structural_tag"]),
 }
-GREEDY = {"top_k": 1}
+GREEDY, TRUSTS = {"top_k": 1}, "trust_gateway: true"
 
 
 @dataclass(eq=False)
@@ -104,6 +108,7 @@ def sglang(monkeypatch, tmp_path, word_model, word_key):
         ForwardBatch=make_dataclass("ForwardBatch", in_a_batch),
         register_resolution_hook=lambda _step: lambda hook: setattr(fake, "resolve", hook),
         model_config_of=lambda options: Bag(hf_config=Bag(**options.hf, to_dict=options.hf.copy)),
+        envs=Bag(SGLANG_RUST_SERVER=Bag(get=lambda: "SGLANG_RUST_SERVER" in os.environ)),
         FINISH_ABORT=lambda *told: told,
         declare_resolution=lambda options, _source, **fields: vars(options).update(fields),
         resolving_view=lambda options: options,
@@ -114,7 +119,7 @@ def sglang(monkeypatch, tmp_path, word_model, word_key):
     inside = "arg_groups.model_override_base dllm.algorithm dllm.algorithm.base dllm.config"
     inside += " arg_groups.overrides hf_transformers managers.req_types runtime_context"
     inside += " arg_groups.resolution_hooks managers.tokenizer_manager"
-    inside += " model_executor.forward_batch_info"
+    inside += " model_executor.forward_batch_info environ"
     for name in ("sglang", *(f"sglang.srt.{one}" for one in inside.split())):
         monkeypatch.setitem(sys.modules, name, fake)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -349,7 +354,15 @@ def test_state_is_freed_with_its_request(sglang):
         ("request_tags: allow", {"tag": 4}, "from 0 to 3"),
         ("request_tags: allow", {"tag": "1"}, "tag must be a whole number"),
         ("request_tags: allow", {"tag": True}, "tag must be a whole number"),
-        ("", {"custom_params": {"dlmark_policy": "exact"}}, "takes only dlmark_tag"),
+        ("", {"custom_params": {"dlmark_tags": 1}}, "takes only dlmark_tag"),
+        ("", {"custom_params": {"dlmark_policy": "exact"}}, "sets trust_gateway"),
+        ("", {"custom_params": {"dlmark_role": "unmarked"}}, "sets trust_gateway"),
+        ("", {"custom_params": {"dlmark_watermarking": False}}, "only with the role unmarked"),
+        (TRUSTS, {"custom_params": {"dlmark_watermarking": False}}, "only with the role unmarked"),
+        (TRUSTS, {"custom_params": {"dlmark_share": "half"}}, "share must be"),
+        (TRUSTS, {"custom_params": {"dlmark_strength": [2]}}, "strength must be"),
+        (TRUSTS, {"custom_params": {"dlmark_name": "a\nb"}}, "a name is"),
+        (TRUSTS, {"custom_params": {"dlmark_policy": "exact"}, **GREEDY}, "needs the randomness"),
         ("policy: exact", GREEDY, "needs the randomness"),
         ("", {"min_p": 0.1}, "min_p would have no effect"),
         ("", {"json_schema": "{}"}, "json_schema would have no effect"),
@@ -436,7 +449,7 @@ def test_llada_2_1_is_edited_and_marked_whatever_is_retracted(sglang, word_model
         return logits
 
     def requests():
-        return [request(range(4, 9 + n), max_new_tokens=120, **GREEDY) for n in range(2)]
+        return [request(range(4, 9 + n), max_new_tokens=240, **GREEDY) for n in range(2)]
 
     key = make_key("layered", word_model)
     [unedited] = serve(sglang.start(key=key, block=8, name="LLaDA2.0-mini"), requests()[:1], model)
@@ -444,54 +457,143 @@ def test_llada_2_1_is_edited_and_marked_whatever_is_retracted(sglang, word_model
     outputs = serve(algorithm, requests(), model)
     assert serve(algorithm, requests(), model, retract=0.1) == outputs
     assert set(outputs[0][::5]) == {7} != set(unedited[::5])
-    assert max(found(ids, key).p_value for ids in outputs) < 1e-4
+    assert all(found(ids, key).watermarked for ids in outputs)
 
 
-def passed_on(sglang, body, parts, taken=None, method="POST"):
-    """What reaches the scheduler, once so many of its `parts` have been taken."""
+def front_of(sglang):
+    """Gives what reaches the scheduler, once so many of its `parts` have been taken."""
+    manager = sglang.TokenizerManager()
+    vars(manager).update(server_args=sglang.options, incremental_streaming_output=False)
 
-    async def ask():
-        http = Bag(method=method, json=lambda: asyncio.sleep(0, body))
-        answers = manager.generate_request(asked, http)
-        assert [await anext(answers) for _ in parts[:taken]] == parts[:taken]
-        await answers.aclose()
+    def pass_on(body, parts=({},), taken=None, method="POST"):
+        async def ask():
+            http = Bag(method=method, json=lambda: asyncio.sleep(0, body))
+            answers = manager.generate_request(asked, http)
+            assert [await anext(answers) for _ in parts[:taken]] == list(parts[:taken])
+            await answers.aclose()
 
-    manager, asked = sglang.TokenizerManager(), Bag(sampling_params={"top_k": 5})
-    vars(manager).update(
-        server_args=sglang.options, parts=parts, incremental_streaming_output=False
-    )
-    asyncio.run(ask())
-    return asked.sampling_params
+        manager.parts, asked = parts, Bag(sampling_params={"top_k": 50})
+        asyncio.run(ask())
+        return asked.sampling_params
+
+    return pass_on
 
 
-def test_a_tag_is_carried_past_a_route_that_drops_it(sglang):
+def part(key, ids, reason=None):
+    about = {"id": "a", "completion_tokens": len(ids), "finish_reason": reason}
+    return {"text": key.vocabulary.tokenizer.decode(ids), "meta_info": about}
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    at_once = Bag(submit=lambda do, *its: do(*its))
+    monkeypatch.setattr(front, "ThreadPoolExecutor", lambda _: at_once)
+    return lambda: list(map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines()))
+
+
+def test_a_tag_is_carried_past_a_route_that_drops_it(sglang, word_key):
     sglang.start("request_tags: allow")
-    body = {"custom_params": {"dlmark_tag": 3, "other": 1}}
-    assert passed_on(sglang, body, [{}]) == {"top_k": 5, "custom_params": {"dlmark_tag": 3}}
-    assert passed_on(sglang, {}, [{}]) == {"top_k": 5}
+    pass_on, body = front_of(sglang), {"custom_params": {"dlmark_tag": 3, "other": 1}}
+    named = {"dlmark_key": word_key.id}
+    assert pass_on(body) == {"top_k": 50, "custom_params": named | {"dlmark_tag": 3}}
+    assert pass_on({"custom_params": {"dlmark_key": "older"}})["custom_params"] == named
     sglang.options.dllm_algorithm = "LowConfidence"
-    assert passed_on(sglang, body, [{}]) == {"top_k": 5}
+    assert pass_on(body) == {"top_k": 50}
 
 
-def test_the_log_has_a_line_for_each_answer_also_if_abandoned(
-    sglang, word_key, tmp_path, monkeypatch
-):
-    def part(ids, reason=None):
-        about = {"id": "a", "completion_tokens": len(ids), "finish_reason": reason}
-        return {"text": word_key.vocabulary.tokenizer.decode(ids), "meta_info": about}
-
-    monkeypatch.setattr(
-        front, "ThreadPoolExecutor", lambda _: Bag(submit=lambda do, *its: do(*its))
-    )
+def test_the_log_has_a_line_for_each_answer_from_its_first_text(sglang, word_key, log):
     [ids] = serve(sglang.start("answer_log: answers.jsonl\nrequest_tags: allow"), [request()])
-    parts = [part(ids[:2]), part(ids, {"type": "length"})]
-    passed_on(sglang, {"custom_params": {"dlmark_tag": 3}}, parts)
-    passed_on(sglang, {}, parts, taken=1)
-    passed_on(sglang, None, parts, method="GET")  # a health check
-    lines = list(map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines()))
-    assert [(one["outcome"], one["tokens"], one["detectable"], one["tag"]) for one in lines] == [
-        ("length", 96, True, 3),
+    parts = [part(word_key, ids[:2]), part(word_key, ids, {"type": "length"})]
+    pass_on = front_of(sglang)
+    pass_on({"custom_params": {"dlmark_tag": 3}}, parts[1:])
+    pass_on({}, parts, taken=1)
+    pass_on(None, parts, method="GET")  # a health check
+    assert [(one["outcome"], one["tokens"], one["detectable"], one["tag"]) for one in log()] == [
+        ("length", 200, True, 3),
+        ("started", 0, False, None),
         ("abandoned", 2, False, None),
     ]
-    assert lines[0]["sha256"] == hashlib.sha256(parts[1]["text"].encode()).hexdigest()
-    assert lines[0]["key_id"] == word_key.id
+    assert log()[0]["sha256"] == hashlib.sha256(parts[1]["text"].encode()).hexdigest()
+    assert log()[0]["key_id"] == word_key.id
+
+
+@pytest.mark.parametrize("name", ["SDAR", "LLaDA2.1-mini"])
+def test_a_gateway_sets_each_customers_terms(sglang, word_key, log, monkeypatch, name):
+    def ask(watermarking=None, **terms):
+        named = {f"dlmark_{field}": value for field, value in terms.items()}
+        body = {"custom_params": named | {"dlmark_name": "acme"}, "watermarking": watermarking}
+        asked = pass_on(body, [last := part(word_key, [5], {"type": "stop"})])
+        [ids] = serve(algorithm, [request(**asked)], retract=0.1)
+        about, line = last["meta_info"]["watermark"], log()[-1]
+        assert (about.items() <= line.items(), line["caller"]) == (True, "acme")
+        assert found(ids, word_key).watermarked == bool(about["key_id"])
+        return about["marking"], about["strength"]
+
+    rng = random.Random(1)
+    monkeypatch.setattr(serving.secrets, "SystemRandom", lambda: rng)
+    algorithm = sglang.start(f"{TRUSTS}\nanswer_log: answers.jsonl", name=name)
+    pass_on = front_of(sglang)
+    assert ask(role="unmarked") == ("steer", 1)
+    assert ask(False, role="unmarked") == ("opted_out", None)
+    assert ask(strength=2) == ("steer", 2)
+    assert {ask(share=0.5)[0] for _ in range(4)} == {"steer", "held_out"}
+    with pytest.raises(ValueError, match="only with the role unmarked"):
+        ask(False)
+
+
+def test_a_compromised_key_stops_marking_and_a_new_one_needs_no_restart(
+    sglang, run, word_key, word_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(keys, "_SECONDS_BETWEEN_LOOKS", 0)
+    algorithm = sglang.start("key: .\nrequest_tags: allow")
+    pass_on = front_of(sglang)
+    admitted = pass_on({})
+    make_key("layered", word_model, 2).with_state("marking").save(tmp_path / "untagged.key")
+    assert pass_on({}) == admitted  # the new key lacks the tags
+    (tmp_path / "untagged.key").write_text("{")  # which must not hold up the news
+    run("key", "compromise", tmp_path / "main.key", "--since", "2026-03-01")
+    with pytest.raises(ValueError, match="no key may mark"):
+        pass_on({})
+    assert "no key may mark" in algorithm.validate_request(request())
+    assert algorithm.validate_request(request(max_new_tokens=1, **GREEDY)) is None
+
+    (newer := make_key("layered", word_model, 1, tags=4)).with_state("marking").save(
+        tmp_path / "new.key"
+    )
+    [ids] = serve(algorithm, [request(**pass_on({}))])
+    assert (found(ids, newer).watermarked, found(ids, word_key).watermarked) == (True, False)
+
+
+def test_the_rust_front_end_is_refused(sglang, monkeypatch):
+    monkeypatch.setenv("SGLANG_RUST_SERVER", "1")
+    with pytest.raises(DlmarkError, match="unset SGLANG_RUST_SERVER"):
+        sglang.start("answer_log: answers.jsonl")
+
+
+def test_a_strength_that_lifts_the_limits_is_announced(sglang, caplog):
+    sglang.start()
+    assert LIFTS_THE_LIMITS not in caplog.text
+    sglang.start("strength: 2")
+    assert LIFTS_THE_LIMITS in caplog.text
+
+
+def test_nemotron_commits_nothing_in_the_midst_of_a_prompt_that_is_split(sglang):
+    class Upstream(DllmAlgorithm):
+        def run(self, _runner, batch, _states):
+            logits = word_logits(None, None, batch.seq_lens)
+            logits[batch.seq_lens < 40, END] = 50
+            return Bag(next_token_logits=logits), [], None, [{} for _ in batch.rids], False
+
+    def read(lengths):
+        batch = Bag(rids=[one.rid for one in both], seq_lens=torch.tensor(lengths))
+        vars(batch).update(input_ids=torch.tensor([5]), forward_mode=Bag(is_dllm_extend=bool))
+        return [int(state["seed"]) for state in algorithm.run(None, batch)[3]]
+
+    sglang.start()
+    marked = sys.modules["dlmark.integrations.sglang.tied"].MarkedNemotron
+    algorithm = type("", (marked, Upstream), {})(sglang.options.config)
+    both = split, _ = [request([5] * 40), request([5] * 40)]
+    assert not any(map(algorithm.validate_request, both))
+    _, first = read([16, 40])
+    assert algorithm._blocks._output(split).mark.token_at(16) is None
+    assert read([40, 40]) == [first, first]

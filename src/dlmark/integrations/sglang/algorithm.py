@@ -18,7 +18,9 @@ from sglang.srt.runtime_context import get_parallel, get_server_args
 from torch import Tensor
 
 from dlmark.decoding.drafts.edited import MOST_EDIT_STEPS
+from dlmark.decoding.serving import Terms
 from dlmark.decoding.turn import no_law
+from dlmark.errors import DlmarkError
 from dlmark.integrations.callers import readable
 from dlmark.integrations.sglang.blocks import Blocks, Status
 from dlmark.integrations.sglang.setup import Setup
@@ -39,15 +41,16 @@ class Marks(DllmAlgorithm):  # type: ignore[misc]
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self._setup = setup = setup_of(get_server_args())
-        self._blocks = Blocks(setup, self.mask_id)
+        self._blocks = Blocks(setup.vocabulary_size, self.mask_id)
         self._requests: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self._groups = get_parallel().attn_tp_group, get_parallel().attn_cp_group
         self._leads = not any(group.rank_in_group for group in self._groups)
         Marks._running = self
-        told = setup.key.id, setup.marking.policy, setup.sampler.remasking
+        marking = setup.keys.first
+        told = marking.key.id, marking.treat(Terms()).name, setup.sampler.remasking
         _log.info("dlmark marks with key %s, policy %s, order %s", *told)
-        if setup.marking.warning:
-            _log.warning("%s", setup.marking.warning)
+        if marking.warning:
+            _log.warning("%s", marking.warning)
 
     @classmethod
     def configure_server_args(cls, server_args: Any) -> None:
@@ -59,10 +62,15 @@ class Marks(DllmAlgorithm):  # type: ignore[misc]
 
     @classmethod
     def validate_request(cls, req: Any) -> str | None:
-        refusal: str | None = super().validate_request(cls.as_upstream_sees(req))
-        if (refusal := refusal or cls._running._setup.refusal(req)) is None:
-            cls._running._requests[req.rid] = req
-        return refusal
+        if refusal := super().validate_request(cls.as_upstream_sees(req)):
+            return str(refusal)
+        running = cls._running
+        try:
+            running._blocks.admissions[req] = running._setup.admit(req)
+        except DlmarkError as error:
+            return str(error)
+        running._requests[req.rid] = req
+        return None
 
     @staticmethod
     def as_upstream_sees(request: Any) -> Any:

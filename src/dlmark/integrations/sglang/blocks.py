@@ -16,7 +16,8 @@ from dlmark.decoding.drafts.step import take_steps
 from dlmark.decoding.settings import MOST_TOKENS
 from dlmark.decoding.turn import Turn
 from dlmark.errors import ModelError
-from dlmark.integrations.sglang.setup import Setup
+from dlmark.integrations.sglang.setup import Admission
+from dlmark.marking.base import Mark
 from dlmark.marking.open_block import OpenBlock
 from dlmark.marking.start import start_mark
 
@@ -30,21 +31,15 @@ class Status(IntEnum):
 class _Output:
     """One request's state. It holds no reference to the request, which would keep both alive."""
 
-    def __init__(self, setup: Setup, request: Any) -> None:
+    def __init__(self, admission: Admission, request: Any) -> None:
         asked, prompt = request.sampling_params, list(request.origin_input_ids)
-        seed = setup.marking.seed(asked.sampling_seed)
+        plan, seed = admission.plan, admission.seed
         length = MOST_TOKENS if asked.max_new_tokens is None else asked.max_new_tokens
-        self._settings, self._rng = (
-            setup.sampling(request),
-            row_generator(seed, 0, "sampler", prompt),
-        )
-        self.mark = start_mark(
-            setup.plan(request),
-            row_generator(seed, 0, "watermark", prompt),
-            length=length,
-            prompt=prompt,
-            end_ids=_end_ids(request),
-        )
+        self._settings, self._rng = admission.sampling, row_generator(seed, 0, "sampler", prompt)
+        self.mark: Mark | None = None
+        if plan:
+            rng, ends = row_generator(seed, 0, "watermark", prompt), _end_ids(request)
+            self.mark = start_mark(plan, rng, length=length, prompt=prompt, end_ids=ends)
         self._end, self._steps = len(prompt) + length, 0
         self._last_masks = 0  # they fall from step to step, until the next block
         self._draft: Edited | None = None
@@ -58,7 +53,7 @@ class _Output:
         """
         if self._settings.order.rewrites:
             return self._revision(ids, start, masks, mask_id)
-        token_at = self.mark.token_at
+        token_at = self.mark.token_at if self.mark else lambda _: None
         is_a_start = len(masks) >= self._last_masks or len(ids) == 1
         if is_a_start and (lost := [at for at in masks.tolist() if token_at(at) is not None]):
             ids[np.array(lost) - start] = np.array(list(map(token_at, lost)))
@@ -80,7 +75,7 @@ class _Output:
 
     def _turn(self, masks: Ints) -> Turn:
         number, self._steps, self._last_masks = self._steps, self._steps + 1, len(masks)
-        if self.mark.plan.steers:
+        if self.mark and self.mark.plan.steers:
             # SGLang fills the last block and cuts it to length, so no evidence may rest past that.
             if masks[0] >= self._end:
                 return Turn(self._settings, masks, len(masks), number, self._rng, None)
@@ -91,8 +86,9 @@ class _Output:
 class Blocks:
     """Fills blocks as the operator's file says. A request's state is freed with the request."""
 
-    def __init__(self, setup: Setup, mask_id: int) -> None:
-        self._setup, self._mask_id = setup, mask_id
+    def __init__(self, vocabulary_size: int, mask_id: int) -> None:
+        self._vocabulary_size, self._mask_id = vocabulary_size, mask_id
+        self.admissions: WeakKeyDictionary[Any, Admission] = WeakKeyDictionary()
         self._outputs: WeakKeyDictionary[Any, _Output] = WeakKeyDictionary()
 
     def __len__(self) -> int:
@@ -133,23 +129,23 @@ class Blocks:
         ids[is_open & has_failed[:, None]] = int(self._mask_id == 0)
         return status
 
-    def open_block(self, request: Any, first: int, size: int) -> OpenBlock:
-        """For a sampler that SGLang runs itself."""
+    def open_block(self, request: Any, first: int, size: int) -> OpenBlock | None:
+        """For a sampler that SGLang runs itself. None if the request goes unmarked."""
         output = self._output(request)
-        if output.open_block is None or output.open_block.first != first:
+        if output.mark and (output.open_block is None or output.open_block.first != first):
             output.open_block = OpenBlock.of(output.mark, first, size)
         return output.open_block
 
     def _output(self, request: Any) -> _Output:
         if request not in self._outputs:
-            self._outputs[request] = _Output(self._setup, request)
+            self._outputs[request] = _Output(self.admissions[request], request)
         return self._outputs[request]
 
     def _at(self, logits: Tensor, places: list[Ints]) -> Tensor:
         index = torch.from_numpy(np.concatenate(places)).to(logits.device)
         wanted = logits.index_select(0, index).float()
         wanted[:, self._mask_id : self._mask_id + 1] = -torch.inf
-        wanted[:, self._setup.vocabulary_size :] = -torch.inf  # padding, which is no text
+        wanted[:, self._vocabulary_size :] = -torch.inf  # padding, which is no text
         return wanted
 
 

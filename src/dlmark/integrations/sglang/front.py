@@ -1,5 +1,10 @@
-"""Between SGLang's routes and its scheduler: tags on the way in, and answers on the way out."""
+"""Between SGLang's routes and its scheduler: each request's terms on the way in, and its answers
+on the way out.
 
+Whatever depends on chance or on the moment is decided here, once, so that all ranks agree.
+"""
+
+import asyncio
 import logging
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
@@ -7,25 +12,28 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from dlmark.decoding.serving import ANSWERS_METRIC, Treatment
 from dlmark.detection.detector import detect
-from dlmark.generation.answer_log import Outcome
-from dlmark.integrations.sglang.setup import TAG_PARAMETER, Setup
+from dlmark.generation.answer_log import Entry, Outcome
+from dlmark.integrations.sglang.gateway import KEY, SHARE, WATERMARKING
+from dlmark.integrations.sglang.setup import Setup
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
 class _Answer:
-    id: str
-    index: int
-    tag: int | None
+    entry: Entry
     text: str = ""
     tokens: int = 0
 
 
 class Front:
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+        # Not before SGLang has said where its processes keep their counts, which it then collects.
+        from prometheus_client import Counter
+
+        self._setup, self._answers = setup, Counter(*ANSWERS_METRIC, registry=None)
         self._writer = ThreadPoolExecutor(1)  # so that no answer waits for its detection
 
     async def pass_on(
@@ -33,64 +41,89 @@ class Front:
     ) -> AsyncGenerator[Any]:
         """`asked` is SGLang's `GenerateReqInput`, which `answers` has not yet looked at."""
         is_health_check = http is not None and http.method == "GET"
-        each = await _carry_tag(asked, None if is_health_check else http)
-        tags = [(one.get("custom_params") or {}).get(TAG_PARAMETER) for one in each]
-        copies = each[0].get("n") or 1
         unfinished: dict[int, _Answer] = {}
         try:
             async with aclosing(answers):
+                each = [] if is_health_check else self._admit(asked, await _carried(http))
+                copies = _copies(asked)
                 async for news in answers:
                     parts = news if isinstance(news, list) else [news]
-                    for place, part in enumerate(parts):
-                        if self._setup.log is None or is_health_check or "text" not in part:
-                            continue
-                        index, about = part.get("index", place), part["meta_info"]
-                        tag = tags[min(index // copies, len(tags) - 1)]
-                        answer = unfinished.setdefault(index, _Answer(about["id"], index, tag))
-                        before = answer.text if gives_deltas else ""
-                        answer.text = before + (part["text"] or "")
-                        answer.tokens = about.get("completion_tokens", 0)
-                        if reason := about.get("finish_reason"):
-                            self._writer.submit(
-                                self._record, unfinished.pop(index), _outcome(reason)
-                            )
+                    for place, part in enumerate(parts if each else ()):
+                        if "meta_info" in part:
+                            index = part.get("index", place)
+                            got = each[min(index // copies, len(each) - 1)]
+                            await self._note(part, index, got, unfinished, gives_deltas)
                     yield news
         finally:
             for answer in unfinished.values():
-                self._writer.submit(self._record, answer, "abandoned")
+                self._end(answer, "abandoned")
+
+    def _admit(self, asked: Any, carried: dict[str, Any]) -> list[tuple[str | None, Treatment]]:
+        """For each prompt, who sent it and how it is marked."""
+        given, marking = asked.sampling_params or {}, self._setup.keys.current()
+        prompts, each = [], []
+        for one in given if isinstance(given, list) else [given]:
+            own = one.get("custom_params")
+            named = (own if isinstance(own, dict) else {}) | carried | {KEY: marking.key.id}
+            customer = self._setup.customer(named)
+            treatment = marking.treat(customer.terms, customer.tag)
+            if SHARE in named:
+                named[SHARE] = float(not treatment.is_held_out)
+            prompts.append(one | {"custom_params": named})
+            each.append((customer.name, treatment.within(one.get("max_new_tokens"))))
+        asked.sampling_params = prompts if isinstance(given, list) else prompts[0]
+        return each
+
+    async def _note(
+        self,
+        part: dict[str, Any],
+        index: int,
+        got: tuple[str | None, Treatment],
+        unfinished: dict[int, _Answer],
+        gives_deltas: bool,
+    ) -> None:
+        about, log = part["meta_info"], self._setup.log
+        about["watermark"], reason = got[1].to_dict(), about.get("finish_reason")
+        if index not in unfinished:
+            unfinished[index] = _Answer(entry := Entry(about["id"], index, *got))
+            if log and not reason:
+                await asyncio.to_thread(log.begin, entry)
+        answer = unfinished[index]
+        answer.text = (answer.text if gives_deltas else "") + (part.get("text") or "")
+        answer.tokens = about.get("completion_tokens", 0)
+        if reason:
+            self._answers.labels(got[0] or "", *got[1].labels).inc()
+            self._end(unfinished.pop(index), _outcome(reason))
+
+    def _end(self, answer: _Answer, outcome: Outcome) -> None:
+        if self._setup.log:
+            self._writer.submit(self._record, answer, outcome)
 
     def _record(self, answer: _Answer, outcome: Outcome) -> None:
-        setup = self._setup
-        assert setup.log
+        assert self._setup.log
         try:
-            setup.log.record(
-                answer.text,
-                id=answer.id,
-                index=answer.index,
-                caller=None,
-                key_id=setup.key.id,
-                tag=setup.marking.settings.tag if answer.tag is None else answer.tag,
-                tokens=answer.tokens,
-                detectable=detect(answer.text, setup.key, tags=False).watermarked,
-                outcome=outcome,
-            )
+            detectable = detect(answer.text, answer.entry.treatment.key, tags=False).watermarked
+            self._setup.log.record(answer.entry, answer.text, answer.tokens, detectable, outcome)
         except Exception:  # which the executor would keep to itself
-            _log.exception("the answer log lacks request %s", answer.id)
+            _log.exception("the answer log lacks request %s", answer.entry.id)
 
 
-async def _carry_tag(asked: Any, http: Any) -> list[dict[str, Any]]:
-    """Most routes drop the body's `custom_params`. Gives each prompt's sampling parameters."""
+async def _carried(http: Any) -> dict[str, Any]:
+    """Ours in the body, since most routes drop `custom_params`, and all drop `watermarking`."""
     body = None
     if http is not None:
         with suppress(ValueError, RuntimeError):  # a body that was no JSON
             body = await http.json()
-    named = body.get("custom_params") if isinstance(body, dict) else None
-    given = asked.sampling_params or {}
-    each: list[dict[str, Any]] = given if isinstance(given, list) else [given]
-    if isinstance(named, dict) and (ours := {k: v for k, v in named.items() if "dlmark" in k}):
-        each = [one | {"custom_params": (one.get("custom_params") or {}) | ours} for one in each]
-        asked.sampling_params = each if isinstance(given, list) else each[0]
-    return each
+    if not isinstance(body, dict):
+        return {}
+    named = body["custom_params"] if isinstance(body.get("custom_params"), dict) else {}
+    ours = {name: value for name, value in named.items() if name.startswith("dlmark")}
+    return ours if body.get("watermarking") is None else ours | {WATERMARKING: body["watermarking"]}
+
+
+def _copies(asked: Any) -> Any:
+    given = asked.sampling_params
+    return ((given[0] if isinstance(given, list) and given else given) or {}).get("n") or 1
 
 
 def _outcome(reason: dict[str, Any]) -> Outcome:

@@ -11,8 +11,10 @@ from sglang.srt.arg_groups.overrides import declare_resolution
 from sglang.srt.arg_groups.resolution_hooks import register_resolution_hook
 from sglang.srt.dllm.algorithm import algo_name_to_cls
 from sglang.srt.dllm.config import DllmConfig
+from sglang.srt.environ import envs
 from sglang.srt.managers.tokenizer_manager import TokenizerManager
 
+from dlmark.errors import InputError
 from dlmark.integrations.sglang.algorithm import Dlmark, setup_of
 from dlmark.integrations.sglang.front import Front
 from dlmark.integrations.sglang.tied import TIED
@@ -56,6 +58,11 @@ def _is_asked(server_args: Any) -> bool:
 
 def _resolve(server_args: Any, go_on: Callable[[Any], None]) -> None:
     if _is_asked(server_args):
+        if envs.SGLANG_RUST_SERVER.get():
+            raise InputError(
+                "dlmark cannot run behind SGLang's Rust front end, which would lose its answer "
+                "log, its tags and the news of a compromised key; unset SGLANG_RUST_SERVER"
+            )
         if sglang.__version__ != _TESTED:
             _log.warning(
                 "dlmark was tested with SGLang %s, and this is %s; check some answers with "

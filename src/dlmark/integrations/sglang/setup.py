@@ -7,20 +7,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dlmark import keyring
 from dlmark.core.settings import Settings, declared, given, refuse_unknown, setting
 from dlmark.decoding.serving import OPERATORS_SETTINGS, ServedMarking, operators_marking
 from dlmark.decoding.settings import Sampling
 from dlmark.decoding.step import prepare
 from dlmark.errors import InputError
 from dlmark.generation.answer_log import AnswerLog
+from dlmark.integrations.sglang.gateway import KEY, TAG, Customer, customer_of
+from dlmark.integrations.sglang.keys import FollowedKeys
 from dlmark.key import Key
 from dlmark.marking.open_block import NEEDS_STEERING
 from dlmark.marking.policy import Marking, Plan
 from dlmark.models.chat import titles_of
 from dlmark.models.configs import llada2_version, refuse_llada_2_2
 
-TAG_PARAMETER, KEY_VARIABLE = "dlmark_tag", "DLMARK_KEY"
+KEY_VARIABLE = "DLMARK_KEY"
 GEMMA, NEMOTRON = "DiffusionGemmaForBlockDiffusion", "NemotronLabsDiffusionModel"
 # SGLang's warm-up and health checks are greedy, and ask for at most this many tokens.
 _PROBE_TOKENS = 8
@@ -43,6 +44,7 @@ class PlugInSettings(Settings):
     request_tags: str = setting(
         "refuse", "whether a request names its tag", choices=("refuse", "allow", "require")
     )
+    trust_gateway: bool = setting(False, "let a request name its customer's terms")
     answer_log: str | None = setting(None, "a file for one line about each answer")
     threshold: float | None = setting(None, "commit every token this sure", above=0, most=1)
     edit_threshold: float | None = setting(None, "LLaDA2.1's, for its edits", least=0, most=1)
@@ -65,6 +67,15 @@ def _read(document: Mapping[Any, Any], others: Collection[str]) -> tuple[PlugInS
     return PlugInSettings(**given(PlugInSettings, values)), operators_marking(values)
 
 
+@dataclass(frozen=True)
+class Admission:
+    """How one request is written."""
+
+    sampling: Sampling
+    plan: Plan | None  # None if it goes unmarked
+    seed: int | None
+
+
 class Setup:
     """Whatever is wrong with the settings, the key or the tokenizer is raised here, at the start.
 
@@ -83,67 +94,69 @@ class Setup:
         settings, marking = _read(document, _OF_RENOISE if is_gemma else ())
         self.sampler = _sampler(settings, model_name, config)
         self.log = AnswerLog(_path(folder, settings.answer_log)) if settings.answer_log else None
-        keys = _keys(settings, folder)
-        self.settings, self.key = settings, keyring.marking_key(keys, tokenizer)
-        if settings.request_tags != "refuse" and not self.key.engine.tags:
+        self.settings, self._marking = settings, marking
+        self.keys = FollowedKeys(_key_source(settings, folder), tokenizer, self._serve)
+        vocabulary = self.keys.first.key.vocabulary
+        assert vocabulary
+        self.vocabulary_size = len(vocabulary.tokens)
+
+    def _serve(self, key: Key, keys: int) -> ServedMarking:
+        if self.settings.request_tags != "refuse" and not key.engine.tags:
             raise InputError("request_tags needs a key with tags; make one with keygen --tags N")
         least = replace(self.sampler, **_LEAST_RANDOM)
-        self.marking = ServedMarking(self.key, marking, least, keys=len(keys))
-        prepare(self.marking.plan(least))
-        if is_gemma and not self.marking.plan(least).steers:
+        marking = ServedMarking(key, self._marking, least, keys=keys)
+        self._check_sampler(marking.usual)
+        prepare(marking.usual)
+        return marking
+
+    def _check_sampler(self, plan: Plan | None) -> None:
+        if self.sampler.remasking == "renoise" and plan and not plan.steers:
             raise InputError(NEEDS_STEERING)
 
-    def refusal(self, request: Any) -> str | None:
-        """Why this request cannot be served as it asks, if it cannot."""
-        asked = [name for name in _IGNORED if getattr(request.sampling_params, name)]
-        asked += ["custom_logit_processor"] if request.custom_logit_processor else []
-        if asked:
-            return f"{asked[0]} would have no effect on a diffusion model; leave it out"
-        try:
-            self.sampling(request)
-            self.plan(request)
-        except InputError as error:
-            return str(error)
-        return None
+    def customer(self, named: Mapping[str, Any]) -> Customer:
+        """From a request's `custom_params`."""
+        customer = customer_of(named, self.settings.trust_gateway)
+        if customer.tag is not None and self.settings.request_tags == "refuse":
+            raise InputError(f"{TAG} is refused, until the operator sets request_tags")
+        return customer
 
-    def sampling(self, request: Any) -> Sampling:
+    def admit(self, request: Any) -> Admission:
+        """It raises if the request cannot be served as it asks."""
+        asked = request.sampling_params
+        idle = [name for name in _IGNORED if getattr(asked, name)]
+        idle += ["custom_logit_processor"] if request.custom_logit_processor else []
+        if idle:
+            raise InputError(f"{idle[0]} would have no effect on a diffusion model; leave it out")
+        named, is_probe = asked.custom_params or {}, _is_probe(request)
+        customer, sampling = self.customer(named), self._sampling(request)
+        if customer.tag is None and self.settings.request_tags == "require" and not is_probe:
+            raise InputError(f"this server needs a {TAG} in custom_params")
+        if KEY in named:
+            marking = self.keys.named(named[KEY])
+        else:  # a health check is answered even while no key may mark
+            marking = self.keys.first if is_probe else self.keys.current()
+        treatment = marking.treat(customer.terms, customer.tag)
+        self._check_sampler(treatment.offered)
+        marking.check(marking.least if is_probe else sampling, treatment)
+        return Admission(sampling, treatment.plan, marking.seed(asked.sampling_seed))
+
+    def _sampling(self, request: Any) -> Sampling:
         asked = request.sampling_params
         if _is_greedy(request) or self.sampler.remasking == "renoise":  # which SGLang samples
             return self.sampler
         top_k = 0 if asked.top_k >= self.vocabulary_size else asked.top_k
         return replace(self.sampler, temperature=asked.temperature, top_k=top_k, top_p=asked.top_p)
 
-    def plan(self, request: Any) -> Plan:
-        is_excused = _is_probe(request) and self.marking.policy == "exact"
-        sampling = self.marking.least if is_excused else self.sampling(request)
-        return self.marking.plan(sampling, self._tag(request))
 
-    @property
-    def vocabulary_size(self) -> int:
-        assert self.key.vocabulary
-        return len(self.key.vocabulary.tokens)
-
-    def _tag(self, request: Any) -> Any:
-        named, rule = request.sampling_params.custom_params or {}, self.settings.request_tags
-        if any(name.startswith("dlmark") and name != TAG_PARAMETER for name in named):
-            raise InputError(f"of dlmark's settings, custom_params takes only {TAG_PARAMETER}")
-        tag = named.get(TAG_PARAMETER)
-        if tag is not None and rule == "refuse":
-            raise InputError(f"{TAG_PARAMETER} is refused, until the operator sets request_tags")
-        if tag is None and rule == "require" and not _is_probe(request):
-            raise InputError(f"this server needs a {TAG_PARAMETER} in custom_params")
-        return tag
-
-
-def _keys(settings: PlugInSettings, folder: Path) -> list[Key]:
+def _key_source(settings: PlugInSettings, folder: Path) -> Path | Key:
     if settings.key is not None:
-        return list(keyring.read_keys(_path(folder, settings.key)).values())
+        return _path(folder, settings.key)
     if not (content := os.environ.get(KEY_VARIABLE)):
         raise InputError(
             "name a key file as `key:` in the YAML file of --dllm-algorithm-config, or put the "
             f"key's JSON in {KEY_VARIABLE}"
         )
-    return [Key.from_json(content, source=KEY_VARIABLE)]
+    return Key.from_json(content, source=KEY_VARIABLE)
 
 
 def _path(folder: Path, name: str) -> Path:

@@ -21,9 +21,12 @@ class MarkedRenoise(Marks):
         if self._leads:
             firsts = forward_batch.positions[::size].tolist()
             for row, (rid, state) in enumerate(zip(forward_batch.rids, states, strict=True)):
-                if not state["finished"] and (request := self._request(rid)) is not None:
-                    blocks[row] = self._blocks.open_block(request, firsts[row], size)
-                    pairs[row] = choose([blocks[row]], full_logits[row * size :][:size])
+                request = None if state["finished"] else self._request(rid)
+                if request is not None and (
+                    block := self._blocks.open_block(request, firsts[row], size)
+                ):
+                    blocks[row] = block
+                    pairs[row] = choose([block], full_logits[row * size :][:size])
         self._share(pairs)
         trade(full_logits, pairs.flatten(0, 1))
         done: list[bool] = super().step(forward_batch, full_logits, states)
@@ -53,11 +56,18 @@ class MarkedNemotron(Marks):
         if not forward_batch.forward_mode.is_dllm_extend():
             output, _, _, states, _ = result
             firsts = forward_batch.input_ids.new_full((len(states), 1), self.mask_id)
-            logits, is_open = output.next_token_logits, firsts == self.mask_id
-            self._fill(forward_batch.rids, firsts, forward_batch.seq_lens, is_open, logits)
+            rids, lengths = forward_batch.rids, forward_batch.seq_lens
+            is_due = list(map(self._has_read_all, rids, lengths.tolist()))
+            is_open = torch.tensor(is_due, device=firsts.device)[:, None]
+            self._fill(rids, firsts, lengths, is_open, output.next_token_logits)
             for state, first in zip(states, firsts[:, 0], strict=True):
                 state["seed"] = first
         return result
+
+    def _has_read_all(self, rid: str, length: int) -> bool:
+        """SGLang may read a long text in several passes, and uses only the last one's token."""
+        request = self._request(rid)
+        return request is None or length >= len(request.origin_input_ids) + len(request.output_ids)
 
     def step(self, forward_batch: Any, full_logits: Tensor, states: list[Any]) -> list[bool]:
         ids = forward_batch.input_ids.view(len(states), self.block_size)
