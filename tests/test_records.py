@@ -191,6 +191,12 @@ def test_an_input_is_known_only_beside_an_answer():
     ]
 
 
+def test_a_long_string_without_words_is_not_passed_over():
+    run_together = "".join(MARKED.split())
+    [found] = read(json.dumps({"id": "a", "essay": run_together}).encode(), "a.json")
+    assert found.text == run_together
+
+
 def chunk(piece, index=0):
     return {"id": "a", "choices": [{"index": index, "delta": {"content": piece}}]}
 

@@ -25,6 +25,7 @@ from dlmark.documents.records import Wording
 from dlmark.errors import InputError
 
 _INPUT = "what a user, the system or a tool put in"
+_LONG = 200  # characters, which is more than a checksum has
 _BETWEEN = "\n\n"
 
 Fields = dict[str, Wording]
@@ -139,9 +140,13 @@ def _groups(row: Row, fields: Fields) -> list[Fields]:
         return groups
     # A field that is called like an input is known to be one only beside an answer.
     inputs = [name for name, one in fields.items() if one.has_input and not one.has_turns]
-    if not inputs and usual:
-        inputs = [usual]
-    return [{name: _chosen(row, name)} for name in inputs]
+    # What is long and has no words may be a text in disguise, which judging will undo or name.
+    long = [name for name in fields if _is_long(row.fields[name]) and not fields[name].has_turns]
+    return [{name: _chosen(row, name)} for name in inputs or long or [usual] * bool(usual)]
+
+
+def _is_long(value: Any) -> bool:
+    return isinstance(value, str) and len(value) > _LONG
 
 
 def _document(row: Row, id_field: str, group: Fields, left_out: tuple[str, ...]) -> Document:
