@@ -227,8 +227,8 @@ def test_a_tag_is_read_back(tag):
 
 def test_a_tag_is_withheld_when_the_evidence_is_thin():
     key = make_key(tags=16)
-    ids = marked_ids(key, tag=9, choices=3)
-    results = detect([ids[:length] for length in range(2, 200, 2)], key)
+    ids = marked_ids(key, length=400, tag=9)
+    results = detect([ids[:length] for length in range(2, 400, 8)], key)
     assert {(found.watermarked, found.tag) for found in results} == {
         (False, None),
         (True, None),
@@ -326,7 +326,7 @@ def test_a_reading_for_passages_costs_the_whole_text_nothing(key, marked, human)
     assert judge(text, key).p_value == pytest.approx(
         detect(text, key).p_value / 0.9, rel=1e-9, abs=0
     )
-    text = f"{human} {marked[:400]} {human}"  # which has the same readings in both searches
+    text = f"{human} {marked} {human}"  # which has the same readings in both searches
     assert judge(text, key).p_value == pytest.approx(
         5 * detect(text, key, locate=True).p_value, rel=1e-9, abs=0
     )

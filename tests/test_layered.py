@@ -101,7 +101,7 @@ def test_a_forgery_is_found_and_not_confirmed():
     assert not any(span.confirmed for one in found for span in one.spans)
     assert "imitation" in found[0].caveat
     real = judge(marked_ids(KEY, 300), KEY)
-    assert (real.confirmed, "quotation" in real.caveat) == (True, True)
+    assert (real.confirmed, "in large part" in real.caveat) == (True, True)
     assert [span.confirmed for span in real.spans] == [True]
 
 
@@ -145,7 +145,7 @@ def test_every_passage_is_found_whatever_lies_between_them(gaps):
 
 
 def test_a_tag_is_looked_for_only_after_a_finding(monkeypatch):
-    monkeypatch.setattr(Layered, "read_tag", None)
+    monkeypatch.setattr(Layered, "read_tags", None)
     assert not judge(human(500), KEY).watermarked
 
 

@@ -57,7 +57,7 @@ def test_by_keyboard_to_a_verified_receipt(page, site, marked, run, tmp_path):
     press(page, "Tab", "Enter")
     results = page.get_by_label("Results")
     sees(results.locator("h2"), "Contains marked text")
-    for words in ("does not say who wrote", "Confirmed: long runs", "without signing in"):
+    for words in ("does not say who wrote", "in large part from this key", "without signing in"):
         expect(results).to_contain_text(words)
     expect(results).not_to_contain_text("p-value")
     saved = []
@@ -113,9 +113,7 @@ def test_a_table_needs_no_choice_and_a_receipt_has_the_name_that_is_shown(page, 
     sees(results.locator("h2").first, "Summary of class 7.csv")
     sees(results.get_by_text("documents flagged"), "1 of 2")
     flagged, skipped = results.locator("li").all()
-    expect(flagged).to_have_text(
-        "row 3, column “essay”: confirmedclass: 7b · pupil: <b>Bob</b>"
-    )
+    expect(flagged).to_have_text("row 3, column “essay”: confirmedclass: 7b · pupil: <b>Bob</b>")
     expect(skipped).to_contain_text("row 4: it holds no prose")
     expect(results).not_to_contain_text("could not be read")
     names.press("ArrowDown")
@@ -262,7 +260,7 @@ def test_each_kind_of_finding_is_told_apart_on_the_page_and_in_its_receipt(
     whole = marked_text(sealed, length=400, choices=300)
     edited = " ".join(word for place, word in enumerate(whole.split()) if place % 4)
     cases = [
-        (whole, "contains marked text", "Confirmed: long runs", "confirmed"),
+        (whole, "contains marked text", "Confirmed: the wording", "confirmed"),
         (edited, "contains marked text", "Not confirmed: the text may", "not confirmed"),
         (marked, "contains the mark of a compromised key", "2026-05-01", "under a compromised key"),
         (human, "not fully checked", f"could not be tried: {lost.id}", None),
@@ -282,9 +280,7 @@ def test_each_kind_of_finding_is_told_apart_on_the_page_and_in_its_receipt(
             assert words in receipt["caveat"] if passage else "caveat" not in receipt
             assert receipt["keys_not_tried"] == [lost.id]
             assert set(receipt["keys_tried"]) == {sealed.id, key.id}
-            assert (receipt["technique"] or {}).get("scheme") == (
-                passage and "layered"
-            )
+            assert (receipt["technique"] or {}).get("scheme") == (passage and "layered")
 
 
 def test_a_hung_request_is_in_view_and_ends_with_a_message(page, marked):

@@ -59,7 +59,7 @@ def test_the_report_holds_only_flagged_text_unless_asked(
 
 
 def test_a_buried_passage_is_found_and_said_to_be_a_part(run, key_file, marked, human, tmp_path):
-    (path := tmp_path / "a.txt").write_text(f"{human} {marked[:400]} {human}")
+    (path := tmp_path / "a.txt").write_text(f"{human} {marked} {human}")
     [line] = run("detect", path, "--key", key_file)[1].splitlines()
     assert ": watermark found" in line
     assert "only a part is marked, which --locate shows" in line

@@ -43,7 +43,10 @@ def test_the_text_is_read_without_it_and_that_is_paid_for(kind, key, marked, hum
     views = readings(text, thorough=False)
     assert views[-1].text.strip() == marked
     alone = detect(views[-1].text, key).p_value
-    assert detect(text, key).p_value == pytest.approx(len(views) * alone, rel=1e-6, abs=0)
+    first, *others = key.vocabulary.encode([view.text for view in views])
+    paid = 1 + sum(not key.engine.reads_alike(first, ids) for ids in others)
+    assert paid > 1
+    assert detect(text, key).p_value == pytest.approx(paid * alone, rel=1e-6, abs=0)
     [span] = judge(f"{human[:2000]}\n\n{text}\n\n{human[2000:4000]}", key).spans
     assert abs(span.start - 2000) + abs(span.end - 2000 - len(text)) < 0.2 * len(text)
 

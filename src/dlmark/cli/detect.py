@@ -14,7 +14,7 @@ from dlmark.cli import options as shared
 from dlmark.cli import reading
 from dlmark.cli.terminal import complain, one_line, printable
 from dlmark.detection.detector import check_fpr
-from dlmark.detection.result import Detection, Span, format_p
+from dlmark.detection.result import BURIED, Detection, Span, format_p
 from dlmark.documents import Document, Options, Problem, documents_of
 from dlmark.documents.base import Skipped
 from dlmark.documents.columns import listed
@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
                 files.enter_context(html_report(options.html, summary, options.all_text))
             )
         for result in judge_documents(_documents(options, how), keys, fpr=options.fpr):
-            _print(result, options, key_files)
+            _print(result, options, key_files, is_first_negative=not summary.negatives)
             for output in outputs:
                 output(result)
 
@@ -80,7 +80,9 @@ def _documents(options: argparse.Namespace, how: Options) -> Iterator[Document |
         yield from documents_of(path, how, leave_out=outputs)
 
 
-def _print(result: Judged, options: argparse.Namespace, key_files: dict[str, str]) -> None:
+def _print(
+    result: Judged, options: argparse.Namespace, key_files: dict[str, str], is_first_negative: bool
+) -> None:
     if isinstance(result, Problem):
         complain(f"{'skipped' if isinstance(result, Skipped) else 'cannot read'} {result}")
         return
@@ -101,15 +103,22 @@ def _print(result: Judged, options: argparse.Namespace, key_files: dict[str, str
         }
         print(json.dumps(record))
     else:
-        _describe(document, shown, where, key_files if len(key_files) > 1 else {})
+        limit = BURIED if is_first_negative and found.is_negative else None
+        _describe(document, shown, where, key_files if len(key_files) > 1 else {}, limit)
 
 
 def _seal(found: Detection | Span) -> str:
+    if isinstance(found, Span) and found.compromised_since:
+        return "under a compromised key"
     return "confirmed" if found.confirmed else "not confirmed"
 
 
 def _describe(
-    document: Document, found: Detection, where: dict[str, Any], key_files: dict[str, str]
+    document: Document,
+    found: Detection,
+    where: dict[str, Any],
+    key_files: dict[str, str],
+    limit: str | None,
 ) -> None:
     def details(one: Detection | Span) -> str:
         parts = [f"p = {format_p(one.log10_p)}"]
@@ -127,7 +136,7 @@ def _describe(
         remarks.append(listed(where["cells"]))
     if "places" in where:
         remarks.append(f"found in {', '.join(where['places'])}")
-    if found.compromised_since:  # otherwise the caveat says it
+    if found.only_compromised:  # otherwise the caveat says it
         remarks.append(_seal(found))
     if found.partial:
         remarks.append("only a part is marked" + ("" if found.spans else ", which --locate shows"))
@@ -139,7 +148,8 @@ def _describe(
         remarks.append(f"read as {document.guessed_encoding}, a guess that --encoding overrides")
     if found.keys_not_tried:
         remarks.append(f"keys not tried: {', '.join(found.keys_not_tried)}")
-    print(one_line(". ".join(filter(None, ["; ".join(remarks), found.caveat]))))
+    notes = " ".join(filter(None, [found.caveat, found.tag_note, limit]))
+    print(one_line(". ".join(filter(None, ["; ".join(remarks), notes]))))
     for span in found.spans or ():
         print(one_line(f"  characters {span.start}-{span.end}: {details(span)}, {_seal(span)}"))
         passage = document.text[span.start : span.end]

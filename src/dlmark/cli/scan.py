@@ -9,6 +9,7 @@ from dlmark.cli import reading
 from dlmark.cli.terminal import complain, progress
 from dlmark.core.checks import check_integer
 from dlmark.detection.detector import check_fpr, distinct_keys
+from dlmark.detection.result import BURIED
 from dlmark.documents.summary import sentences
 
 
@@ -58,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(summary))
     else:
-        print(*sentences(summary), *summary.get("caveats", ()), sep="\n")
+        print(*sentences(summary), *summary.get("caveats", ()), BURIED, sep="\n")
     if skipped := summary["skipped_files"]:
         complain(
             f"skipped {len(skipped):,} file(s) that are secret or hold no text, such as "

@@ -28,6 +28,7 @@ COLUMNS = (
     "cells",
     "skipped",
     "left_out",
+    "tag_note",
 )
 # A formula, also after spaces; or an id that would lose its zeros or digits, or become a date.
 _NOT_KEPT_AS_TEXT = re.compile(
@@ -68,7 +69,7 @@ def _cells(result: Judged) -> dict[str, Any]:
         "row": document.row,
         **{
             name: getattr(found, name)
-            for name in (*_FOUND, "confirmed", "caveat", "compromised_since")
+            for name in (*_FOUND, "confirmed", "caveat", "compromised_since", "tag_note")
         },
         "confirmed_passages": sum(span.confirmed for span in found.spans or ()),
         "keys_not_tried": ", ".join(found.keys_not_tried),

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from dlmark import __version__
-from dlmark.detection.result import Span
+from dlmark.detection.result import BURIED, Span
 from dlmark.documents.base import Problem, Skipped
 from dlmark.documents.export import check_replaceable
 from dlmark.documents.judging import Judged
@@ -57,6 +57,7 @@ def html_report(path: Path, summary: Summary, all_text: bool) -> Iterator[Callab
                 summary=sentences(summary.to_dict()),
                 problems=summary.counts["problems"],
                 all_text=all_text,
+                buried=BURIED,
                 fpr=summary.fpr,
                 version=__version__,
             )

@@ -20,6 +20,7 @@ class Summary:
         self._notes: dict[str, set[str]] = {name: set() for name in _NOTES}
         self._groups = Groups()
         self._grouped = 0
+        self.negatives = 0  # of the results that were added one by one
 
     def add(self, result: Judged) -> list[int] | None:
         """Gives the bands of a flagged text, which a tally holds."""
@@ -38,6 +39,7 @@ class Summary:
         self._notes["keys_not_tried"].update(found.keys_not_tried)
         if len(self._notes["left_out"]) < _MOST_LEFT_OUT:
             self._notes["left_out"].update(document.left_out)
+        self.negatives += found.is_negative
         if not found.watermarked:
             return None
         self._notes["caveats"].update(filter(None, [found.caveat]))
@@ -86,7 +88,8 @@ def sentences(summary: dict[str, Any]) -> list[str]:
         )
     if summary["flagged"]:
         lines.append(
-            f"{summary['confirmed']:,} of the flagged {_was(summary['confirmed'])} confirmed."
+            f"{summary['confirmed']:,} of the flagged {_was(summary['confirmed'])} confirmed, "
+            "which means that the marked wording comes in large part from the key's model."
         )
     untried, since = (
         ", ".join(summary.get(n, ())) for n in ("keys_not_tried", "compromised_since")

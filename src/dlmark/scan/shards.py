@@ -35,7 +35,7 @@ _FIELDS = (
     "confirmed",
     "verdict",
 )
-_IF_SET = ("caveat", "compromised_since", "keys_not_tried")
+_IF_SET = ("caveat", "compromised_since", "keys_not_tried", "tag_note")
 
 
 def tally_path(job: Job, shard: Shard) -> Path:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,14 @@ class Passage:
     start: int
     end: int
     score: Score
+
+
+class TagPart(NamedTuple):
+    """Tokens [start, end), and their tag if that is sure."""
+
+    start: int
+    end: int
+    tag: int | None
 
 
 class Method(Enum):
@@ -112,6 +120,7 @@ class Scheme(ABC):
     method = Method.RACE
     policy: str | None = None  # how to mark, if the key holds that
     tags = 0
+    cuts_by_tag = False  # whether `read_tags` checks where in a text its tag lies
     tries = 1  # how many ways to a verdict its p-value pays for
     cell_count = 2**62  # every cell lies below this
     # Whether a few stray tokens cost so little that a second reading is not worth its time.
@@ -149,9 +158,12 @@ class Scheme(ABC):
         """Whether two texts are known to have the same cells, under every key."""
         return False
 
-    def read_tag(self, ids: Ints, score: Score) -> tuple[int | None, float]:
-        """The tag of a text that was found with this score, and the log p-value of that reading."""
-        return score.tag, score.log_p
+    def read_tags(self, ids: Ints, score: Score, log_level: float) -> list[TagPart]:
+        """The parts of a text that was found with this score, cut where its tag changes.
+
+        Tags have independent noise, so a wrong one passes the level only by a false positive.
+        """
+        return [TagPart(0, len(ids), score.tag if score.log_p <= log_level else None)]
 
     def with_every_step(self) -> "Scheme":
         """The variant that reuses a position's noise at every step."""

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from dlmark import __version__
-from dlmark.detection.result import Detection, Span
+from dlmark.detection.result import BURIED, Detection, Span
 from dlmark.documents import Document
 from dlmark.receipts import Signer
 from dlmark.service.access import Access, Caller
@@ -28,7 +28,7 @@ _MEANINGS = {
         "mark that was not looked for."
     ),
     "no watermark found": (
-        "No watermark was found. That does not mean that a person wrote the content."
+        f"No watermark was found. That does not mean that a person wrote the content. {BURIED}"
     ),
     "too short to judge": (
         "The content is too short to judge. That says nothing about who wrote it."
@@ -71,7 +71,7 @@ class Answers:
             if places := document.whereabouts(found).get("places"):
                 private["places"] = places
         if caller.sees_scores:
-            private |= self._scores(found, _SCORES)
+            private |= self._scores(found, _SCORES) | _those_set(found, "tag_note")
             signed |= {"log10_p": found.log10_p, "tag": found.tag}
         return {**public, "receipt": self._signer.sign(signed), **private}
 
@@ -115,7 +115,7 @@ def _verdict(found: Detection) -> str:
     """A program that reads nothing else must not be misled."""
     if not found.watermarked:
         return found.verdict
-    if found.compromised_since:
+    if found.only_compromised:
         return "contains the mark of a compromised key"
     return "contains marked text"
 

@@ -49,8 +49,11 @@ class BatchRequest(_DetectOptions):
     texts: list[Text] = Field(min_length=1, max_length=MOST_TEXTS)
 
 
-_CONFIRMED = "The seal, which is hard to forge, passes alone."
-_COMPROMISED = "The date from which others may hold the key that matched."
+_CONFIRMED = (
+    "The seal, which is hard to forge, passes alone: the marked wording comes in large part from "
+    "this key's model. It may still have been changed, or put together from several answers."
+)
+_COMPROMISED = "The date from which others may hold a key that matched."
 
 
 class SpanResult(BaseModel):
@@ -83,7 +86,7 @@ class Result(_Labelled):
     caveat: str | None = Field(None, description="What this finding can be, in plain words.")
     compromised_since: str | None = Field(None, description=_COMPROMISED)
     keys_not_tried: list[str] | None = Field(None, description="Their marks were not looked for.")
-    partial: bool = Field(description="Passages are marked, and the rest shows no sign of it.")
+    partial: bool = Field(description="Passages are marked, and a test shows that the rest is not.")
     fpr: float
     part: str | None = Field(None, description="The member of an archive, attachment or sheet.")
     row: int | None = Field(None, description="As a spreadsheet shows it.")
@@ -103,6 +106,7 @@ class Result(_Labelled):
     scored: int | None = None
     key_id: str | None = None
     tag: int | None = None
+    tag_note: str | None = Field(None, description="Why a key with tags names none.")
     token_name: str | None = Field(None, description="Of the bearer token that has this tag.")
 
 

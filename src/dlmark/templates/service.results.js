@@ -37,8 +37,9 @@ function listItem(...content) {
 }
 
 function standingOf(found) {
-  if (found.compromised_since) return "under a compromised key";
-  return found.confirmed ? "confirmed" : "not confirmed";
+  const isPartly = found.verdict === "contains marked text";
+  if (found.compromised_since && !isPartly) return "under a compromised key";
+  return (found.confirmed ? "confirmed" : "not confirmed") + (found.compromised_since ? ", and in part under a compromised key" : "");
 }
 
 function scoresOf(found) {
@@ -112,6 +113,7 @@ function describe(result, { text, fileName, isBrief }) {
   if (result.caveat) card.append(element("p", result.caveat, "caveat"));
   if (!isBrief) card.append(...meaning.slice(1));
   if ("log10_p" in result) card.append(element("p", scoresOf(result).join(", "), "quiet"));
+  if (result.tag_note) card.append(element("p", result.tag_note));
   if (result.watermarked) card.append(...passages(result, text));
   const stem = fileName ? fileStem(fileName, [...placeOf(result), ...(result.field && result.field !== "text" ? [result.field] : [])]) : `text-${result.receipt.sha256.slice(0, 8)}`;
   card.append(downloadButton("Download receipt", `${stem}.receipt.json`, JSON.stringify(result.receipt, null, 2)));

@@ -12,17 +12,16 @@ import numpy as np
 from dlmark.core.tails import best_of
 from dlmark.schemes.base import Score
 from dlmark.schemes.layered.evidence import Evidence, best_stretch, log_p_of, rough_z
+from dlmark.schemes.layered.stretches import Presence, Stretch, even_drift, rising
 
 # A fixed family of windows costs a thousandth of what every start and end would.
 _LENGTHS = [round(16 * 2 ** (step / 2)) for step in range(17)]
 _STARTS_PER_LENGTH = 8
-_PAIR_DRIFT, _SEAL_DRIFT = 0.08, 0.06  # about half of the share that the default mark adds
-# A passage is cut where a layer falls so far behind that drift.
-_PAIR_FALL, _SEAL_FALL = 40.0, 20.0
+_PAIR_DRIFT = 0.08  # about half of the share that the default mark adds
+_PAIR_FALL = 40.0  # a passage is cut where its pairs fall so far behind that drift
+_SEAL = Presence(least_mean=1.12, fall=20.0, margin=1.0)
 _FEWEST_PLACES = 32
 _CUTS_APART = 16
-
-Stretch = tuple[int, int]
 
 
 def passages(pairs: Evidence, seal: Evidence, log_level: float) -> list[tuple[int, int, Score]]:
@@ -56,7 +55,7 @@ def _by_pairs(pairs: Evidence, log_level: float) -> Iterator[tuple[Stretch, floa
         low, high = max(0, low - _FEWEST_PLACES), min(size, high + _FEWEST_PLACES)
         total, shape = pairs.total(low, high)
         drift = max(_PAIR_DRIFT, 0.4 * (total / shape - 1))
-        for start, end in _rising(pairs, (low, high), drift, _PAIR_FALL):
+        for start, end in rising(pairs, (low, high), drift, _PAIR_FALL):
             start, end = _tightened(pairs, start, end)
             shared = np.minimum(ends, end) - np.maximum(starts, start)
             best = log_ps[2 * shared >= np.minimum(ends - starts, end - start)].min(initial=0)
@@ -84,30 +83,10 @@ def _windows(pairs: Evidence, log_level: float) -> Iterator[tuple[int, int, floa
                 yield int(starts[index]), int(starts[index]) + length, log_p
 
 
-def _rising(layer: Evidence, within: Stretch, drift: float, fall: float) -> Iterator[Stretch]:
-    """What is left of a stretch without its deep falls."""
-    gains, waiting = layer.gains(*within, drift), [(0, within[1] - within[0])]
-    while waiting:
-        start, end = waiting.pop()
-        low, high, depth = best_stretch(-gains[start:end])
-        if depth < fall:
-            if end > start:
-                yield within[0] + start, within[0] + end
-            continue
-        low, high = start + low, start + high
-        first, last, height = best_stretch(gains[low:high])
-        if height >= fall:  # two long falls outweigh a passage between them
-            waiting += [(low + last, end), (low + first, low + last), (start, low + first)]
-        else:
-            waiting += [(high, end), (start, low)]
-
-
 def _tightened(pairs: Evidence, start: int, end: int) -> Stretch:
     total, shape = pairs.total(start, end)
     mean = max(total / max(shape, 1), 1 + _PAIR_DRIFT)
-    # Scores that are so many times as large are as likely as unmarked ones at this value.
-    even = mean * math.log(mean) / (mean - 1)
-    low, high, _ = best_stretch(pairs.gains(start, end, even - 1))
+    low, high, _ = best_stretch(pairs.gains(start, end, even_drift(mean)))
     return start + low, start + high
 
 
@@ -117,7 +96,7 @@ def _by_seal(seal: Evidence, whole: Stretch) -> Iterator[tuple[Stretch, float]]:
     in_whole = log_p_of(*seal.total(start, end))
     steps = math.ceil((end - start) / _CUTS_APART)
     sealed: list[tuple[Stretch, float]] = []
-    for rise in _rising(seal, whole, _SEAL_DRIFT, _SEAL_FALL):
+    for _, rise in _SEAL.within(seal, whole, ends=whole):
         # Cuts fall on a grid, so that there are few parts to pay for. They move into the seal.
         low = start + math.ceil((rise[0] - start) / _CUTS_APART) * _CUTS_APART
         high = end if rise[1] == end else rise[1] - (rise[1] - start) % _CUTS_APART

@@ -11,18 +11,17 @@ from dlmark.core.noise import Noise
 from dlmark.core.settings import Settings, setting
 from dlmark.core.tails import best_of
 from dlmark.core.vocabulary import Vocabulary
-from dlmark.schemes.base import NO_CELL, Passage, Scheme, Score
+from dlmark.schemes.base import NO_CELL, Passage, Scheme, Score, TagPart
 from dlmark.schemes.layered.cells import MOST_WIDTH, PAIRS, SEAL, TAG, Cells
 from dlmark.schemes.layered.evidence import Evidence, log_p_of
 from dlmark.schemes.layered.passages import passages
 from dlmark.schemes.layered.scores import SHAPES, scores_of
+from dlmark.schemes.layered.tags import TagReader
 from dlmark.schemes.older.tables import MOST_TAGS
 from dlmark.steering.strength import MOST_STRENGTH
 
 _WEIGHTS = (0.86, 0.5, 0.55)  # of pairs, the seal and a tag, in what steering earns
 _PAIRS_SHARE = 0.75  # of the level; an edited text has less evidence to spare than a short one
-_MOST_TAG_WORK = 2**25  # cells times tags: a few seconds, and 512 cells under the most tags
-_TAG_WORK_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ class Layered(Scheme):
     Settings = LayeredSettings
     key_format = 2
     tries = 2  # both layers together find a short text, and pairs alone an edited one
+    cuts_by_tag = True
 
     def __init__(
         self, settings: LayeredSettings, noise: Noise, vocabulary: Vocabulary | None
@@ -92,20 +92,11 @@ class Layered(Scheme):
             )
         ]
 
-    def read_tag(self, ids: Ints, score: Score) -> tuple[int | None, float]:
-        if not self.tags:
-            return None, 0.0
-        [(_, pairs, _)] = self._evidence([ids])
-        places = pairs.is_first().nonzero()[0][: _MOST_TAG_WORK // self.tags]
-        cells, shapes = pairs.cells[places], pairs.shapes[places]
-        at_once = max(1, _TAG_WORK_AT_ONCE // max(len(cells), 1))
-        totals = np.concatenate(
-            [
-                scores_of(self.cells.uniforms(TAG, cells, tags[:, None]), shapes).sum(axis=1)
-                for tags in np.split(np.arange(self.tags), range(at_once, self.tags, at_once))
-            ]
-        )
-        return int(totals.argmax()), best_of(log_p_of(totals.max(), int(shapes.sum())), self.tags)
+    def read_tags(self, ids: Ints, score: Score, log_level: float) -> list[TagPart]:
+        [(tokens, pairs, _)] = self._evidence([ids])
+        edges = [0, *tokens[1:].tolist(), len(ids)]
+        parts = sorted(TagReader(self.cells, self.tags, pairs, log_level).parts())
+        return [TagPart(edges[start], edges[end], tag) for (start, end), tag in parts]
 
     def _score(self, pairs: Evidence, seal: Evidence) -> Score:
         (pair_sum, pair_shape), (seal_sum, seal_shape) = pairs.total(), seal.total()

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
+from dlmark.detection.result import BURIED
 from dlmark.documents.pages import template
 from dlmark.service.state import TheService
 
@@ -18,7 +19,7 @@ router = APIRouter(include_in_schema=False)
 async def index(service: TheService) -> Response:
     config = service.config
     page = template("service.html").render(
-        one_in=f"{round(1 / config.fpr):,}", limits=config.limits
+        one_in=f"{round(1 / config.fpr):,}", limits=config.limits, buried=BURIED
     )
     return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
 
