@@ -1,5 +1,4 @@
 import json
-import runpy
 import shutil
 import string
 import subprocess
@@ -7,7 +6,6 @@ import sys
 import unicodedata
 from pathlib import Path
 
-import numba
 import numpy as np
 import pytest
 import torch
@@ -413,13 +411,6 @@ def test_the_alignment_is_the_same_without_numba(slots):
         assert np.logaddexp.reduce(plain[0]) == pytest.approx(np.logaddexp.reduce(compiled[0]))
         assert plain[0][:200] == pytest.approx(compiled[0][:200])
         assert plain[1][:200].tolist() == compiled[1][:200].tolist()
-
-
-def test_the_alignment_is_compiled_in_a_read_only_install(monkeypatch):
-    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])  # nowhere to write
-    with pytest.raises(RuntimeError, match="no locator"):
-        numba.njit(cache=True)(lattice_compiled._forward)
-    assert runpy.run_path(lattice_compiled.__file__)["_compiled"].stats.cache_path is None
 
 
 def test_the_screen_loses_no_passage_and_a_batch_changes_no_result(monkeypatch):

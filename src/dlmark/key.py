@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import os
 import secrets
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -26,6 +27,7 @@ FORMAT, VERSION = "dlmark-key", 2  # the newest; a key is written in the format 
 _VERSION_WITH_STATES = 2
 _SECRET_BYTES = 32
 _MOST_FILE_BYTES = 65_536
+_KEPT_FILE = "tokenizer.json"
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,8 @@ class Key:
                     "Key.from_json or DLMARK_KEY"
                 ) from None
             raise KeyFileError(f"cannot read key file {path}: {first_line(error)}") from None
-        key, kept = cls.from_json(content, source=f"key file {path}"), kept_tokenizer(path)
-        return replace(key, _kept=kept) if is_folder(kept) else key
+        key = cls.from_json(content, source=f"key file {path}")
+        return replace(key, _kept=kept_tokenizer(path)) if has_kept_tokenizer(path) else key
 
     @classmethod
     def from_json(cls, content: str | bytes, *, source: str = "the key") -> "Key":
@@ -162,9 +164,7 @@ class Key:
             vocabulary = replace(self, _kept=None, _fault=None).vocabulary  # mend a damaged copy
         if vocabulary is None:
             raise ModelError("this key has no tokenizer and works on token ids alone")
-        write_whole(
-            (kept := kept_tokenizer(path)) / "tokenizer.json", vocabulary.tokenizer.to_str()
-        )
+        write_whole((kept := kept_tokenizer(path)) / _KEPT_FILE, vocabulary.tokenizer.to_str())
         return kept
 
     def with_state(self, state: str, *, since: str | date | None = None) -> "Key":
@@ -290,6 +290,11 @@ class Key:
 def kept_tokenizer(path: str | Path) -> Path:
     """The folder in which the tokenizer of this key file is kept, if it is."""
     return Path(f"{path}.tokenizer").absolute()
+
+
+def has_kept_tokenizer(path: str | Path) -> bool:
+    """The folder alone says nothing: a `key keep` that failed or was killed leaves it empty."""
+    return os.access(kept_tokenizer(path) / _KEPT_FILE, os.R_OK)
 
 
 def _names_in(declaration: Any) -> list[str]:

@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from dlmark.core.files import replace_private, write_private
+from dlmark.core.files import replacing, write_private
 from dlmark.errors import DlmarkError, KeyFileError, first_line
 
 FORMAT, VERSION = "dlmark-receipt", 1
@@ -45,7 +45,7 @@ class Signer:
     def from_file(cls, path: Path) -> "Signer":
         """Reads the key, and makes one first if the file is not there."""
         if not path.exists():
-            write_private(path, cls()._stored())
+            write_private(path, cls()._stored(), exist_ok=True)  # another replica may be first
         return cls.read(path)
 
     @classmethod
@@ -65,9 +65,10 @@ class Signer:
     @classmethod
     def rotate(cls, path: Path, *, revoke: bool = False) -> "Signer":
         """Put a new key into the file. Of the old one, the public half stays unless revoked."""
-        old = cls.read(path)
-        new = cls(None, [*([] if revoke else [old._key.public_key()]), *old._earlier])
-        replace_private(path, new._stored())
+        with replacing(path, is_new_secret=True) as replace:
+            old = cls.read(path)
+            new = cls(None, [*([] if revoke else [old._key.public_key()]), *old._earlier])
+            replace(new._stored())
         return new
 
     def sign(self, fields: dict[str, Any]) -> Receipt:

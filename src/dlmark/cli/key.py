@@ -10,11 +10,12 @@ from typing import Any
 from dlmark import keyring
 from dlmark.cli import options as shared
 from dlmark.cli.terminal import complain, one_line
-from dlmark.core.files import replace_private
+from dlmark.core.files import replacing
 from dlmark.core.hub import is_folder
 from dlmark.core.states import State
 from dlmark.errors import InputError, KeyFileError, ModelError
-from dlmark.key import Key, kept_tokenizer
+from dlmark.key import Key, has_kept_tokenizer
+from dlmark.steering.strength import LIFTS_THE_LIMITS
 
 _CHANGES = {
     "stage": (State.DETECTING, "Let a key only detect, until every replica knows it."),
@@ -68,6 +69,12 @@ def say_which_marks(path: str, key: Key) -> None:
             complain("warning: no key of this folder marks for that model; see dlmark key mark")
 
 
+def note_lifted_limits(key: Key) -> None:
+    settings = asdict(key.settings)
+    if settings.get("policy") == "steer" and (strength := settings.get("strength", 1)) > 1:
+        complain(f"note: key {key.id} has the strength {strength:g}. {LIFTS_THE_LIMITS}")
+
+
 def _marking(keys: dict[str, Key]) -> dict[str | None, str]:
     """By a tokenizer's fingerprint, the source of the key that marks for it."""
     found = {}
@@ -82,8 +89,9 @@ def _marking(keys: dict[str, Key]) -> dict[str | None, str]:
 def _change(options: argparse.Namespace) -> None:
     if is_folder(options.key):
         raise InputError(f"{options.key} is a folder; name one of its keys")
-    key = Key.load(options.key).with_state(options.state, since=options.since)
-    replace_private(Path(options.key), key.to_json().encode())
+    with replacing(Path(options.key)) as replace:
+        key = Key.load(options.key).with_state(options.state, since=options.since)
+        replace(key.to_json().encode())
     print(one_line(f"{options.key}: key {key.id} is {key.state} since {key.history[-1].since}."))
     say_which_marks(options.key, key)
 
@@ -107,8 +115,11 @@ def _keep(options: argparse.Namespace) -> int:
 def _rotate_signing(options: argparse.Namespace) -> None:
     from dlmark.receipts import Signer
 
+    mode = options.file.exists() and options.file.stat().st_mode
     signer = Signer.rotate(options.file, revoke=options.revoke)
     print(one_line(f"{options.file}: signing key {signer.id} signs from now on."))
+    if options.file.stat().st_mode != mode:
+        complain(f"note: {options.file} was open to all, and now only its owner can read it")
 
 
 def _info(options: argparse.Namespace) -> None:
@@ -118,9 +129,12 @@ def _info(options: argparse.Namespace) -> None:
     print(
         "\n".join(map(json.dumps, records)) if options.json else "\n\n".join(map(_lines, records))
     )
+    for key in keys.values():
+        note_lifted_limits(key)
 
 
 def _facts(source: str, key: Key, marks: bool) -> dict[str, Any]:
+    scheme = Key.create(key.scheme, **asdict(key.settings)).engine  # without the tokenizer
     return {
         "source": source,
         "id": key.id,
@@ -128,12 +142,12 @@ def _facts(source: str, key: Key, marks: bool) -> dict[str, Any]:
         "history": [change._asdict() for change in key.history],
         "marks": marks,
         "scheme": key.scheme,
-        "exact": Key.create(key.scheme, **asdict(key.settings)).engine.exact,
+        "exact": scheme.exact and scheme.policy != "steer",
         "settings": asdict(key.settings),
         "tokenizer": key.tokenizer,
         "revision": key.revision,
         "fingerprint": key.fingerprint,
-        "kept": is_folder(kept_tokenizer(source)),
+        "kept": has_kept_tokenizer(source),
     }
 
 

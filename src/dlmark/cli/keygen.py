@@ -4,7 +4,7 @@ import argparse
 from contextlib import suppress
 
 from dlmark.cli.flags import flag_options
-from dlmark.cli.key import say_which_marks
+from dlmark.cli.key import note_lifted_limits, say_which_marks
 from dlmark.cli.terminal import one_line
 from dlmark.core.settings import Setting, declared
 from dlmark.errors import InputError
@@ -70,5 +70,6 @@ def run(options: argparse.Namespace) -> int:
         )
     )
     print("Keep it secret, and back it up: without it, nothing it marked can be detected.")
+    note_lifted_limits(key)
     say_which_marks(options.keyfile, key)
     return 0

@@ -1,4 +1,4 @@
-"""How we call Numba. Only marking imports this, so detection installs without it."""
+"""How we call Numba. Detection imports this only if Numba is there, and installs without it."""
 
 import hashlib
 from collections.abc import Callable
@@ -7,14 +7,17 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from dlmark.core.compiled_cache import CompiledCache
+
 F = TypeVar("F", bound=Callable[..., Any])
 Record = Any  # a row of a structured array, whose fields compiled code reads as attributes
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-# All that compiled code may call or read a constant of.
+# All that compiled code may call or read a constant of, beside its own file.
 _SOURCES = (
     "schemes/layered/kernel/*.py",
     "schemes/layered/scores.py",
+    "schemes/older/lattice.py",
     "steering/guard/*.py",
     "steering/rule.py",
     "core/clocks.py",
@@ -30,12 +33,9 @@ _DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()[:8]
 
 def compiled(function: F, **options: Any) -> F:
     """For one that Python calls. It is kept on disk."""
-    # Numba watches only a function's own file, but keeps its cache under the function's name.
-    function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS, **options)(function))
-    except RuntimeError:  # there is no folder that it may write to
-        return cast(F, numba.njit(**_OPTIONS, **options)(function))
+    dispatcher: Any = numba.njit(**_OPTIONS, **options)(function)
+    dispatcher._cache = CompiledCache(function, _DIGEST)
+    return cast(F, dispatcher)
 
 
 def lean(function: F) -> F:

@@ -2,10 +2,10 @@
 
 import math
 
-import numba
 import numpy as np
 
 from dlmark.core.arrays import Floats, Ints
+from dlmark.core.compiled import compiled
 from dlmark.schemes.older.lattice import ARCS, INSERT, SKIP, STOP
 
 _RESCALE_AT = 1e100
@@ -66,7 +66,4 @@ def _forward(rows: Ints, ratios: Floats, first: int, length: int) -> tuple[Float
     return log_stops, starts
 
 
-try:
-    _compiled = numba.njit(cache=True, nogil=True, fastmath={"contract"})(_forward)
-except RuntimeError:  # a read-only install has nowhere for the cache
-    _compiled = numba.njit(nogil=True, fastmath={"contract"})(_forward)
+_compiled = compiled(_forward, fastmath={"contract"})
