@@ -13,15 +13,31 @@ from dlmark.core.loading import Loading
 from dlmark.core.settings import declared
 from dlmark.decoding.settings import Sampling
 from dlmark.generation.settings import Prompting
+from dlmark.key import Key
 from dlmark.marking.policy import Marking
 from dlmark.schemes import BUILT_IN
 
 _NOTICE = "Written by `python -m dlmark.cli.reference`; change the declarations instead."
-_NAMES = (
-    "Key load_model generate generate_stream Output judge detect detect_stream Detection Span "
-    "sample Watermark same_choice DlmarkError InputError KeyFileError ModelError"
-)
-_INTERNAL = ("engine", "vocabulary", "mark", "marker")
+# What is public, with the members of each class. Any other name may change in any release.
+PUBLIC = {
+    "Key": "create load from_json to_json save keep_tokenizer with_state with_tokenizer id",
+    "load_model": "",
+    "generate": "",
+    "generate_stream": "",
+    "Output": "",
+    "judge": "",
+    "detect": "",
+    "detect_stream": "",
+    "Detection": "to_dict",
+    "Span": "",
+    "sample": "",
+    "Watermark": "step commit observe boost propose pushed",
+    "same_choice": "",
+    "DlmarkError": "",
+    "InputError": "",
+    "KeyFileError": "",
+    "ModelError": "",
+}
 
 
 def keywords() -> str:
@@ -51,15 +67,21 @@ def reference() -> str:
         head = ["| Setting | Default | Values | Meaning |", "|---|---|---|---|"]
         parts += [f"### {title}", "\n".join([*head, *rows])]
     parts.append(
-        "## Python\n\nThe adapters in `dlmark.integrations` are in [models](models.md#adapters)."
+        "## Python\n\nThe adapters in `dlmark.integrations` are in [models](models.md#adapters).\n"
+        "A method that is not listed here is internal, and may change in any release."
     )
-    for name in _NAMES.split():
-        parts += [f"### `dlmark.{name}`", *_describe(name, getattr(dlmark, name))]
+    for name, members in PUBLIC.items():
+        thing = getattr(dlmark, name)
+        parts += [f"### `dlmark.{name}`", *_describe(name, thing)]
+        for member in members.split():
+            parts += _describe(f"{name}.{member}", getattr(thing, member))
     return "\n\n".join(parts) + "\n"
 
 
 def _describe(name: str, thing: Any) -> Iterator[str]:
-    if not (inspect.isclass(thing) and issubclass(thing, Exception)):
+    if not callable(thing):  # a property
+        yield f"    {name}"
+    elif thing is not Key and not (inspect.isclass(thing) and issubclass(thing, Exception)):
         signature = inspect.signature(thing)
         shown = [
             one.replace(annotation=one.empty)
@@ -69,13 +91,6 @@ def _describe(name: str, thing: Any) -> Iterator[str]:
         yield f"    {name}{signature.replace(parameters=shown, return_annotation=signature.empty)}"
     if (text := inspect.getdoc(thing)) and not re.match(rf"{name}\(", text):
         yield text
-    for member in vars(thing) if inspect.isclass(thing) else ():
-        value = getattr(thing, member)
-        if not member.startswith("_") and member not in _INTERNAL and inspect.isroutine(value):
-            if callable(value):
-                yield from _describe(f"{name}.{member}", value)
-            else:  # a cached property
-                yield from (f"    {name}.{member}", inspect.getdoc(value) or "")
 
 
 if __name__ == "__main__":
