@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 import stat
 from pathlib import Path
@@ -9,6 +10,7 @@ from helpers import DREAM, LLADA, MODERNBERT, json_lines, make_key, marked_text
 from tiny_models import MASKED, save_masked_lm
 
 from dlmark import Key
+from dlmark.steering.strength import LIFTS_THE_LIMITS
 
 SHORT = ("--length", 48, "--block-length", 4, "--seed", 1)
 
@@ -100,7 +102,7 @@ def test_a_target_is_met_at_temperature_0_and_is_labelled(run, new_key):
     assert (output["exact"], output["target_met"]) == (False, True)
     assert output["p_value"] <= 1e-4
     assert f"{output['pushed']} tokens pushed" in err
-    assert "not exact" in err
+    assert LIFTS_THE_LIMITS in err  # since 48 tokens are few for this target
 
 
 def test_a_tag_goes_in_and_comes_out(run, new_key, stdin):
@@ -194,7 +196,7 @@ def test_passages_are_shown_and_stay_text(run, key_file, marked, human, tmp_path
 
 
 def test_the_demo_shows_unmasking_and_verdicts(run, model):
-    status, out, _ = run("demo", "--model", model, "--length", 64, "--seed", 0)
+    status, out, _ = run("demo", "--model", model, "--seed", 0)
     rows = {line.strip().split("  ")[0]: line for line in out.splitlines()}
     assert status == 0
     assert "\u2591" in out
@@ -203,79 +205,54 @@ def test_the_demo_shows_unmasking_and_verdicts(run, model):
         assert "  watermark found" in rows[name]
 
 
-def test_calibrate_tells_that_a_colder_sampler_needs_more_tokens(run, model):
-    def needs(temperature):
-        options = ("--model", model, "--temperature", temperature, "--json", *SHORT)
-        lines = json_lines(run("calibrate", "One", "Two", "--scheme", "pair", *options)[1])
-        return {line["variant"]: line["typical_tokens"] or float("inf") for line in lines}
-
-    cold = needs(0.02)
-    schemes = {"--scheme gumbel", "--scheme far --distance 4"}
-    assert set(cold) >= {"as given", "--temperature 0.32", "--remasking entropy", *schemes}
-    assert cold["--temperature 0.32"] < min(cold["as given"], 48)
+def calibrated(run, *options):
+    """What was tried, in order. The last is what it recommends."""
+    lines = json_lines(run("calibrate", "One", "--json", *options)[1])
+    assert [line for line in lines if line["recommended"]] == lines[-1:]
+    return lines
 
 
-def test_calibrate_explains_temperature_0(run, model):
-    status, out, _ = run(
-        "calibrate", "One", "--model", model, "--temperature", 0, *SHORT, "--scheme", "pair"
-    )
+def test_calibrate_turns_to_steering_where_sampling_is_too_cold(run, model):
+    exact, *_, best = calibrated(run, "--model", model, "--temperature", 0.001, *SHORT)
+    assert (exact["variant"], exact["found"] < 4) == ("--policy exact", True)
+    assert (best["exact"], best["found"]) == (False, best["outputs"])
+    assert best["typical_tokens"] <= 48 < (exact["typical_tokens"] or 1000)
+
+
+@pytest.mark.parametrize("scheme", ["layered", "pair"])
+def test_calibrate_explains_temperature_0(run, new_key, scheme):
+    status, out, _ = run("calibrate", "One", "--key", new_key(scheme), "--temperature", 0, *SHORT)
     assert status == 0
     assert "can leave no mark" in out
-    assert "Recommended: --streams 1 --target-p 0.0001, which is not exact; 8 of 8" in out
-    assert "--streams is for keygen" in out
+    assert re.search(r"Recommended: --strength [\d.]+, which is not exact; 8 of 8", out)
+    assert LIFTS_THE_LIMITS in out
     assert "of log probability a token" in out
-    assert "Try --temperature 0.8" in out
-    assert_one_line_error(run("calibrate", "--model", model), "prompts")
 
 
-@pytest.mark.parametrize(("streams", "temperature"), [(1, 0), (16, 0.001)])
-def test_calibrate_keeps_a_key_that_suits_the_sampling(run, new_key, streams, temperature):
-    options = (
-        "--key",
-        new_key("pair", streams=streams),
-        "--temperature",
-        temperature,
-        "--json",
-        *SHORT,
-    )
-    lines = json_lines(run("calibrate", "One", *options)[1])
-    assert [line["variant"] for line in lines if line["recommended"]] == ["--target-p 0.0001"]
+def test_calibrate_refuses_in_one_line(run, model):
+    for options, cause in (
+        ((), "prompts"),
+        (("One", "--tokens", 900, *SHORT), "--length"),
+        (("One", "--scheme", "redgreen", *SHORT), "no strength or policy"),
+    ):
+        assert_one_line_error(run("calibrate", "--model", model, *options), cause)
 
 
 def test_calibrate_recommends_more_strength_for_fewer_tokens(run, word_model):
     def strength(tokens):
-        options = ("--model", word_model, "--temperature", 0, "--length", 96, "--seed", 0)
-        lines = json_lines(run("calibrate", "One", *options, "--tokens", tokens, "--json")[1])
-        [best] = [line for line in lines if line["recommended"]]
+        options = ("--model", word_model, "--temperature", 0, "--seed", 0, "--tokens", tokens)
+        best = calibrated(run, *options)[-1]
         assert best["found"] == best["outputs"]
-        return float(best["variant"].removeprefix("--strength "))
+        assert best["variant"] == f"--strength {best['strength']:g}"
+        return best["strength"]
 
-    assert 0.8 < strength(96) < 1.3 < strength(30)
-    assert_one_line_error(
-        run("calibrate", "One", "--model", word_model, "--tokens", 900), "--length"
-    )
+    assert 0.8 < strength(200) < 1.3 < 2 < strength(40)
 
 
-@pytest.mark.parametrize(
-    ("scheme", "variant"), [("pair", "as given"), ("layered", "--policy exact")]
-)
-def test_calibrate_recommends_an_exact_mark_where_that_is_enough(run, model, scheme, variant):
-    lines = json_lines(
-        run(
-            "calibrate",
-            "One",
-            "--model",
-            model,
-            "--json",
-            *SHORT,
-            "--length",
-            24,
-            "--scheme",
-            scheme,
-        )[1]
-    )
-    assert [line["variant"] for line in lines if line["recommended"]] == [variant]
-    assert all(line["exact"] for line in lines)
+@pytest.mark.parametrize("scheme", ["layered", "pair"])
+def test_calibrate_recommends_an_exact_mark_where_that_is_enough(run, model, scheme):
+    [only] = calibrated(run, "--model", model, *SHORT, "--length", 24, "--scheme", scheme)
+    assert (only["variant"], only["exact"]) == ("--policy exact", True)
 
 
 def test_a_rows_tag_is_its_own(run, new_key, stdin):

@@ -117,7 +117,7 @@ def test_scan_reads_what_detect_reads_and_copies_no_secret(key, key_file, marked
         "b.jsonl": as_lines([*records, {"text": plain, "key": secret}]).replace(b"\n", b"\r"),
         "c.csv": f'id;text\r\na;"{plain}"\r\nb;{marked}\r\n'.encode("utf-16"),
         "d.txt": plain.encode(),
-        "e.md": f"{human} {marked[:400]} {human}".encode(),
+        "e.md": f"{human} {marked} {human}".encode(),
         "f.zip": zipped({"a.txt": plain, "b.txt": marked}),
         "g.zip": zipped({"a.txt": plain, "key.txt": secret}),
         "h.arrow": as_arrow(plain),
