@@ -66,7 +66,7 @@ def test_an_observed_token_is_a_neighbour():
 def test_outputs_start_evenly_at_every_slot_or_stream(scheme, settings):
     watermark, noises = Watermark(make_key(scheme, **settings), seed=0), []
     for row in range(400):
-        marker = watermark.marker(row)
+        marker = watermark.mark(row).marker
         marker.known[0] = 1
         noises.append(marker.uniforms(marker.cells(np.array([1]), np.array([2]))[0])[0])
     counts = np.unique(noises, return_counts=True)[1]

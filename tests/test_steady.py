@@ -85,7 +85,7 @@ def test_the_shared_race_draws_with_the_samplers_chances():
         return watermark.commit(where, law.expand(len(keys), -1))
 
     counts = np.bincount(torch.cat([draws(first) for first in range(10, 130, 10)]))
-    assert fit(counts, law) > 0.01
+    assert fit(counts, law.numpy()) > 0.01
 
 
 def test_a_replaced_token_loses_its_evidence():

@@ -6,8 +6,6 @@ import random
 import numpy as np
 import pytest
 import torch
-from dlmark.marking.mark import Mark
-from dlmark.marking.steering import Plausible
 from helpers import MODERNBERT, PROSE, count_outputs, fit, make_key, marked_text
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,6 +13,9 @@ from scipy import stats
 
 from dlmark import InputError, Key, detect
 from dlmark.core.clocks import Clocks
+from dlmark.marking.base import Commit
+from dlmark.marking.plain import PlainMark
+from dlmark.marking.plain_steering import Plausible
 from dlmark.marking.policy import Marking
 from dlmark.schemes.base import NO_CELL
 from dlmark.schemes.older import stem, tables
@@ -77,7 +78,7 @@ def test_the_law_is_kept_when_tokens_share_a_stem(monkeypatch, pairs):
     keys = [make_key("stem", KEY.vocabulary, number, pairs=pairs) for number in range(600)]
 
     def fit_of_three_commits():
-        marks = [Mark(Marking().plan(key), rng) for key in keys]
+        marks = [PlainMark(Marking().plan(key), rng, 3, (), ()) for key in keys]
         drawn = [[mark.race(np.full(3, at), tokens, law) for at in (0, 2, 1)] for mark in marks]
         return fit(count_outputs(torch.tensor(drawn)), np.einsum("a,b,c", law, law, law).ravel())
 
@@ -105,12 +106,12 @@ def test_steering_brings_back_a_good_stem_but_not_for_ever(monkeypatch):
     scores = -np.log(ALONE.engine.noise.at(ALONE.engine.stems(words), 0))
 
     def uses(word):
-        marking = Marking(target_p=1e-30, guard=False)
-        mark = Mark(marking.plan(ALONE), np.random.default_rng(0), length=20)
+        plan = Marking(strength=4, guard=False).plan(ALONE)
+        mark = PlainMark(plan, np.random.default_rng(0), 20, (), ())
         mark.observe(0, word)
         for at in range(1, 20):
             options = Plausible(np.array([at]), np.array([[short, word]]), np.array([[0.6, 0.4]]))
-            mark.steering.steer([(at, short)], options, is_random=False)
+            mark.loop.steer([Commit(at, short)], options)
         return list(mark.marker.known.values()).count(word)
 
     best, usual = words[scores.argmax()], words[np.abs(scores - 1).argmin()]

@@ -235,8 +235,8 @@ def _list(
 def _add(slot: Record, option: Record, cell: int, shape: int, chance: float) -> None:
     layer = cell >> CELL_BITS
     if uses(slot, cell):
-        # A repeated run holds repeated pairs, which have paid already.
-        option.scores[PAIRS] += chance * slot.steering.repeat * (layer == PAIRS)
+        # Any prose repeats pairs, and only a loop repeats runs.
+        option.scores[PAIRS] += chance * slot.steering.repeat * (layer == SEAL)
         return
     option.scores[layer] += chance * excess(slot, cell, shape, layer)
     if layer == PAIRS and slot.tag >= 0:
