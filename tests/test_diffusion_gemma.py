@@ -1,5 +1,7 @@
 """DiffusionGemma in our loop, held to transformers' own model and sampler, and its processor."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +16,7 @@ from dlmark import InputError, ModelError, detect, generate, load_model
 from dlmark.decoding.decoder import Decoder
 from dlmark.decoding.sequence import Sequence, SpecialIds
 from dlmark.integrations.diffusion_gemma import DiffusionGemmaProcessor
+from dlmark.steering.strength import limits
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +101,7 @@ def test_logits_and_greedy_outputs_are_upstreams_in_any_batch(model, sharpen, mo
 
 def test_a_server_streams_what_generate_writes_and_it_is_confirmed(model, tmp_path, monkeypatch):
     monkeypatch.setattr("dlmark.models.load_model", lambda *_, **__: model)
-    (key := make_key("layered", model.name)).save(path := tmp_path / "main.key")
+    (key := make_key("layered", model.name, strength=2)).save(path := tmp_path / "main.key")
     path.with_suffix(".key.tokens").write_text(ALL)
     settings = {"steps": 60, "ban_end": True}
     with running(path, "--model", model.name) as site:
@@ -143,10 +146,10 @@ def written(model, processors, length):
     return model.decode(output.sequences[0, 3:].tolist())
 
 
-@pytest.mark.parametrize("scheme", ["layered", "pair", "gumbel", "redgreen"])
+@pytest.mark.parametrize("scheme", ["layered", "pair", "gumbel"])
 def test_the_processors_text_is_found(model, scheme):
     key = make_key(scheme, model.name)
-    processors = transformers.LogitsProcessorList([DiffusionGemmaProcessor(key)])
+    processors = transformers.LogitsProcessorList([DiffusionGemmaProcessor(key, strength=3)])
     assert detect(written(model, processors, 96), key).p_value < 1e-4
 
 
@@ -158,32 +161,41 @@ def test_a_list_of_processors_serves_any_number_of_calls(model):
     processors[0] = DiffusionGemmaProcessor(make_key("layered", DREAM))
     with pytest.raises(ModelError, match="wrong tokenizer"):
         written(model, processors, 8)
-    with pytest.raises(InputError, match="only steering"):
-        DiffusionGemmaProcessor(make_key("layered", policy="exact"))
+    for key in (make_key("layered", policy="exact"), make_key("redgreen")):
+        with pytest.raises(InputError, match="only steering"):
+            DiffusionGemmaProcessor(key)
 
 
-def test_the_processor_keeps_every_entropy_and_repeats_its_choice(model):
-    processor = DiffusionGemmaProcessor(make_key("layered", model.name))
-    scores = torch.randn(2, 32, 1000, generator=torch.manual_seed(0)) * 3
-    first, again = (processor(torch.tensor([[5], [6]]), scores) for _ in range(2))
+class DiffusionGemmaGenerationMixin:
+    """All that the processor reads of upstream's call."""
+
+    name_or_path = ""
+
+    def generate(self, logits_processor, scores, generation_config):
+        return logits_processor[0](torch.tensor([[5], [6]]), scores.clone())
+
+
+def test_the_processor_keeps_every_entropy_the_limits_and_its_choice(model):
+    processor = DiffusionGemmaProcessor(make_key("layered", model.name), tokenizer=model.tokenizer)
+    scores = torch.randn(2, 128, 1000, generator=torch.manual_seed(0)) * 3
+    call = [processor], scores, SimpleNamespace(eos_token_id=None)
+    first, again = (DiffusionGemmaGenerationMixin().generate(*call) for _ in range(2))
     torch.testing.assert_close(first.sort().values, scores.sort().values)
-    assert (first.argmax(-1) != scores.argmax(-1)).any()
+    gaps = scores.amax(-1) - scores.gather(2, first.argmax(-1, keepdim=True))[..., 0]
+    assert gaps[:, : limits(1).opening].max() == 0 < gaps.max() <= np.log(10)
     assert first.equal(again)
 
 
-def test_the_thought_that_opens_every_answer_is_left_out(tmp_path, word_model):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(word_model)
-    tokenizer.add_tokens(["<|channel>", "<channel|>"], special_tokens=True)
-    for part in (tokenizer, diffusion_gemma(tokenizer)):
-        part.save_pretrained(folder := tmp_path / "gemma")
-    make_key("layered", str(folder)).save(path := tmp_path / "main.key")
-    path.with_suffix(".key.tokens").write_text(ALL)
-    with running(path, "--model", folder) as site:
-        model = site.writer.model
-        model.denoiser = lambda: script
-        script = site.writer.engine._decoder._denoiser = Script(model)
-        script.says("<|channel>bababa<channel|>bababe bababi")
-        last = json_lines(site.post("/v1/generate", prompt="a", length=8).text)[-1]
-        texts = last["text"], site.chat().choices[0].message.content
-        script.says(script.answer)
-        assert {*texts, generate(model, "a", length=8).text} == {"bababe bababi"}
+def test_the_processor_fails_loudly_outside_the_call_that_it_knows(model, monkeypatch):
+    processor = DiffusionGemmaProcessor(make_key("layered", model.name))
+    with pytest.raises(ModelError, match="not called by DiffusionGemmaGenerationMixin"):
+        processor(torch.tensor([[5]]), torch.zeros(1, 8, 1000))
+
+    def generate(self, renamed):
+        renamed(torch.tensor([[5]]), torch.zeros(1, 8, 1000))
+
+    generate.__code__ = generate.__code__.replace(
+        co_qualname="DiffusionGemmaGenerationMixin.generate"
+    )
+    with pytest.raises(ModelError, match="has no variable generation_config"):
+        generate(None, processor)

@@ -13,7 +13,7 @@ from dlmark.decoding.settings import Sampling
 from dlmark.marking.policy import Marking
 from dlmark.marking.start import start_mark
 
-END, MASK, SIZE, LENGTH = 1, 2, 1000, 400
+END, MASK, SIZE, LENGTH = 1, 2, 1000, 560
 ORDERS = pytest.mark.parametrize("order", ["joint_threshold", "renoise"])
 TABLE = torch.randn(LENGTH + 1, SIZE, generator=torch.manual_seed(0)) * 3
 TABLE[:, :4] = -30

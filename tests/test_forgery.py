@@ -26,7 +26,7 @@ def forger_of(chain, key, has_weights=False):
 
 @pytest.mark.parametrize(("width", "is_confirmed"), [(3, True), (6, False)])
 def test_own_words_are_found_and_confirmed_only_under_a_narrow_seal(chain, width, is_confirmed):
-    key = make_key("layered", width=width)
+    key = make_key("layered", width=width, strength=2)
     forged = forger_of(chain, key).write(TOPIC, 300, default_rng(2))
     assert sorted(forged[::TOPIC_EVERY]) == TOPIC.tolist()
     assert (detect(forged, key).watermarked, detect(forged, key).confirmed) == (True, is_confirmed)
@@ -34,7 +34,7 @@ def test_own_words_are_found_and_confirmed_only_under_a_narrow_seal(chain, width
 
 
 def test_a_collage_passes_a_wide_seal_and_more_so_with_the_writers_weights(chain):
-    key = make_key("layered", width=6)
+    key = make_key("layered", width=6, strength=2)
     without, with_weights = (
         detect(forger_of(chain, key, has).collage(400, default_rng(2)), key)
         for has in (False, True)

@@ -74,7 +74,7 @@ def test_llada2_checks_the_tokenizer_and_follows_the_generator():
 
 
 class SureModel(torch.nn.Module):
-    """One token has 64% at each position, and six have 6%. `written` is added to the first's logit
+    """One token has 40% at each position, and six have 10%. `written` is added to the first's logit
     where a token stands."""
 
     device, dtype, mask_id = torch.device("cpu"), torch.float32, 999
@@ -82,19 +82,19 @@ class SureModel(torch.nn.Module):
     def __init__(self, written=0):
         super().__init__()
         self.written = written
-        self.tokens = torch.rand(200, 999, generator=torch.manual_seed(0)).argsort()[:, :7]
+        self.tokens = torch.rand(488, 999, generator=torch.manual_seed(0)).argsort()[:, :7]
 
     def forward(self, ids, **_):
-        own = torch.tensor([0.64] + [0.06] * 6).log().repeat(*ids.shape, 1)
+        own = torch.tensor([0.4] + [0.1] * 6).log().repeat(*ids.shape, 1)
         own[..., 0] += self.written * (ids != self.mask_id)
         logits = torch.full((*ids.shape, 1000), -30.0)
         tokens = self.tokens[: ids.shape[1]].expand_as(own)
         return SimpleNamespace(logits=logits.scatter(2, tokens, own))
 
     def write(self, key, policy=None, **settings):
-        return pipeline(self, key, policy=policy)(
+        return pipeline(self, key, policy=policy, guard=False)(
             input_ids=torch.zeros((2, 8), dtype=torch.long),
-            gen_length=192,
+            gen_length=480,
             block_length=8,
             num_inference_steps=9,  # the pipeline edits the last token only if a step is left
             mask_token_id=self.mask_id,
@@ -165,6 +165,22 @@ def test_llada2_steers_a_greedy_run_under_the_default_key(word_model):
     tokenizer = transformers.AutoTokenizer.from_pretrained(word_model)
     key = make_key("layered", word_model)
     pipe = pipeline(causal_lm(tokenizer), key, tokenizer)
-    settings = {"gen_length": 96, "block_length": 8, "num_inference_steps": 8, "mask_token_id": 2}
+    settings = {"gen_length": 240, "block_length": 8, "num_inference_steps": 8, "mask_token_id": 2}
     [text] = pipe("bababe", eos_early_stop=False, **settings).texts
     assert detect(text, key).p_value < 1e-4
+
+
+def test_llada2_gives_the_guard_the_prompt_and_fails_outside_its_pipeline(word_model, monkeypatch):
+    seen, tokenizer = [], transformers.AutoTokenizer.from_pretrained(word_model)
+
+    def noting(key, **options):
+        seen.extend(options["prompts"])
+        return Watermark(key, **options)
+
+    monkeypatch.setattr(llada2, "Watermark", noting)
+    pipe = pipeline(causal_lm(tokenizer), make_key("layered", word_model), tokenizer)
+    pipe(input_ids=torch.tensor([[7, 8, 9]]), gen_length=8, block_length=8, mask_token_id=2)
+    assert seen == [[7, 8, 9]]
+    pipe.scheduler.set_timesteps(8)
+    with pytest.raises(ModelError, match="not called by LLaDA2Pipeline"):
+        pipe.scheduler.step(torch.zeros(1, 8, 1000), 0, torch.full((1, 8), 2), mask_token_id=2)

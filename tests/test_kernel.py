@@ -103,7 +103,7 @@ def test_it_keeps_the_law_of_other_orders_with_a_tag(name):
 def test_a_steady_mark_does_not_keep_the_law():
     run = LAW["runs"][0]
     counts = table_counts(
-        250, make_keys(250, "layered"), guard=False, strength=4, **settings_of(run)
+        750, make_keys(750, "layered"), guard=False, strength=4, **settings_of(run)
     )
     assert fit(counts, run["exact"]) < REJECT
 

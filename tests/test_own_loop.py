@@ -37,7 +37,7 @@ def test_what_would_not_mark_or_not_be_exact_does_not_pass_silently():
     where, law = torch.tensor([[0, 0]]), torch.ones(1, 9)
     with pytest.raises(InputError, match="would leave no mark"):
         Watermark(KEYS["redgreen"]).commit(where, law)
-    with pytest.raises(InputError, match="--target-p"):
+    with pytest.raises(InputError, match="--policy steer"):
         Watermark(KEYS["pair"]).step(law[None], torch.tensor([[True]]), temperature=0)
     with pytest.raises(InputError, match="unknown setting 'steps'"):
         Watermark(KEYS["pair"]).step(law[None], torch.tensor([[True]]), steps=3)

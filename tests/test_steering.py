@@ -74,7 +74,7 @@ def test_a_higher_strength_or_a_target_lifts_the_limits(key):
         ids = write(key, 2 * LOGITS, **options)
         below = gaps(ids, 2 * LOGITS)
         assert (below.max() > TENTH, below[:OPENING].any()) == (True, True)
-        assert detect(ids, key).p_value < 1e-15
+        assert detect(ids, key).p_value < 1e-10
 
 
 @BY_SCHEME

@@ -111,6 +111,7 @@ def test_steering_brings_back_a_good_stem_but_not_for_ever(monkeypatch):
         mark.observe(0, word)
         for at in range(1, 20):
             options = Plausible(np.array([at]), np.array([[short, word]]), np.array([[0.6, 0.4]]))
+            mark.marker.known[at] = short
             mark.loop.steer([Commit(at, short)], options)
         return list(mark.marker.known.values()).count(word)
 

@@ -18,7 +18,7 @@ from dlmark.schemes.layered import Layered
 
 PASTED = (0, 0.125, 0.25, 0.375, 0.5, 0.75, 1)  # shares of a forgery
 KNOWLEDGE = {False: "a public model", True: "the writer's weights too"}
-_TOKENS, _LENGTH, _FORGED_LENGTH = 500, 100, 200
+_TOKENS, _LENGTH, _FORGED_LENGTH = 500, 200, 400
 
 METHOD = (
     "Under a layered key the writer's chain is made sharp and decoded greedily, through the "
