@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import DREAM, json_lines, make_key
-from scripted import Script
+from helpers import DREAM, make_key
 from serving import ALL, running
 from tiny_models import diffusion_gemma
 from transformers.models.diffusion_gemma import generation_diffusion_gemma as upstream

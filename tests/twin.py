@@ -77,7 +77,7 @@ class TwinMarker(Marker):
 class TwinSteering(PlainSteering):
     def scores(self, cells, uses):
         scores = self._marker.by_layer(cells) * (uses == 0)[:, None]
-        scores[:, PAIRS] += rule.REPEAT_SCORE * (uses > 0) * (cells >> CELL_BITS & 3 == SEAL)
+        scores[:, PAIRS] += rule.LOOP_SCORE * (uses > 0) * (cells >> CELL_BITS & 3 == SEAL)
         return scores
 
 

@@ -13,13 +13,13 @@ import math
 import numpy as np
 
 from dlmark.core.compiled import Record, inlined, lean
-from dlmark.steering import strength as tuning
 from dlmark.steering.strength import limits, rates
 
 MOST_LAYERS = 3
 PLAUSIBLE_TOKENS = 16  # at a position
 LOOK_AHEAD = 0.2  # the probability from which a masked neighbour's token is reckoned with
-REPEAT_SCORE = -0.15  # of a pair that was written before, since a loop adds no evidence
+# A loop adds no evidence. Its signs are a repeated run, or under the older keys any repeated cell.
+LOOP_SCORE, REPEAT_SCORE = -0.6, -0.15
 NO_TOKEN = -1
 
 STATE = np.dtype(
@@ -30,8 +30,6 @@ STATE = np.dtype(
         ("most_price", "f8"),
         ("patience", "f8"),  # the debt at which the price is 1
         ("most_lead", "f8"),
-        ("place", "f8"),
-        ("repeat", "f8"),
         ("opening", "i8"),
         ("first", "i8"),  # the output's first position
         ("written", "i8"),
@@ -52,7 +50,10 @@ OPTION = np.dtype(
     ]
 )
 
-_POSITION_WEIGHT = 3.0  # passing over the surest position costs more than its own confidence shows
+# A price that holds steady buys the most evidence for a given gap. So it follows the debt slowly,
+# and an output starts with the debt of some tokens, which brings it near its usual level at once.
+_PATIENCE, _OWED_AT_THE_START = 16.0, 34
+_POSITION_WEIGHT = 1.0  # passing over the surest position costs more than its own confidence shows
 _SWAP_COST = 0.05  # so that nothing is pushed for next to nothing
 _MOST_GAIN = 3.0  # in score: an option that would need more is not worth working out
 _COMES_ANYWAY = 0.7  # of a position's mean gain: it is earned even if the position waits
@@ -66,9 +67,8 @@ def start(state: Record, strength: float, weights: tuple[float, ...]) -> None:
     state["floor"], state["most_price"], state["opening"] = limits(strength)
     lift = max(strength, 1)
     # Evidence in one part of an output does not help another, so little is carried on.
-    state["patience"], state["most_lead"] = tuning._PATIENCE / lift, 2 * tuning._PATIENCE * lift
-    state["place"] = tuning._PLACE
-    state["repeat"] = tuning._REPEAT
+    state["patience"], state["most_lead"] = _PATIENCE / lift, 2 * _PATIENCE * lift
+    state["leads"] = -state["rates"] * _OWED_AT_THE_START / lift**2
     state["first"] = 2**60
 
 
@@ -102,7 +102,7 @@ def is_due(state: Record, position: int) -> bool:
 def least_chance(state: Record, own: Record, best: float) -> float:
     """That of an option, at a position whose likeliest token has the chance `best`."""
     reach = _MOST_GAIN * min(_debt(state) / state.patience, state.most_price) + _STAYS
-    in_reach = math.exp(_worth(state, own) - reach - state.place * math.log(best))
+    in_reach = math.exp(_worth(state, own) - reach - _POSITION_WEIGHT * math.log(best))
     return float(max(state.floor * best * _ROUNDING, in_reach))
 
 
@@ -183,4 +183,4 @@ def _chance(state: Record, option: Record) -> float:
 
 @inlined
 def _worth(state: Record, option: Record) -> float:
-    return math.log(_chance(state, option)) + state.place * math.log(option.best)
+    return math.log(_chance(state, option)) + _POSITION_WEIGHT * math.log(option.best)

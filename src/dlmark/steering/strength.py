@@ -11,13 +11,10 @@ LIFTS_THE_LIMITS = (
     "write tokens that have under a tenth of the probability of the model's best."
 )
 
-_RATE = 0.35  # in standard deviations of a cell's score, for each token, over all layers
+_RATE = 0.32  # in standard deviations of a cell's score, for each token, over all layers
 _FLOOR, _LEAST_FLOOR = 0.1, 1e-5
-_MOST_PRICE = 1.3
+_MOST_PRICE = 1.8
 _OPENING = 24
-_PATIENCE = 8.0
-_PLACE = 3.0
-_REPEAT = -0.15
 _CELLS_PER_TOKEN, _SHORTFALL = 0.85, 7.0
 
 

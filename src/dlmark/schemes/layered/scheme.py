@@ -20,7 +20,7 @@ from dlmark.schemes.layered.tags import TagReader
 from dlmark.schemes.older.tables import MOST_TAGS
 from dlmark.steering.strength import MOST_STRENGTH
 
-_WEIGHTS = (0.86, 0.5, 0.55)  # of pairs, the seal and a tag, in what steering earns
+_WEIGHTS = (0.79, 0.615, 0.7)  # of pairs, the seal and a tag, in what steering earns
 _PAIRS_SHARE = 0.75  # of the level; an edited text has less evidence to spare than a short one
 
 

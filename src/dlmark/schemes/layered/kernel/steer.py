@@ -23,7 +23,7 @@ from dlmark.schemes.layered.kernel.layout import CANVAS_SIZE, UNKNOWN, Shortlist
 from dlmark.schemes.layered.scores import SHAPES
 from dlmark.steering import rule
 from dlmark.steering.guard import Classes, may_enter, settle, survey
-from dlmark.steering.rule import LOOK_AHEAD, OPTION
+from dlmark.steering.rule import LOOK_AHEAD, LOOP_SCORE, OPTION
 
 _READ_AHEAD = 32  # tokens that the guard sees after the last position in question
 _UNSETTLED = 48  # tokens, before which the guard settles none
@@ -236,7 +236,7 @@ def _add(slot: Record, option: Record, cell: int, shape: int, chance: float) -> 
     layer = cell >> CELL_BITS
     if uses(slot, cell):
         # Any prose repeats pairs, and only a loop repeats runs.
-        option.scores[PAIRS] += chance * slot.steering.repeat * (layer == SEAL)
+        option.scores[PAIRS] += chance * LOOP_SCORE * (layer == SEAL)
         return
     option.scores[layer] += chance * excess(slot, cell, shape, layer)
     if layer == PAIRS and slot.tag >= 0:
