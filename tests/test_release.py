@@ -1,5 +1,6 @@
 """What the releases made still opens, and what they offered is still there."""
 
+import html
 import json
 import os
 import shutil
@@ -11,12 +12,26 @@ from serving import running
 from test_sglang import GREEDY, request, serve, sglang  # noqa: F401 (a fixture)
 
 import dlmark
+from dlmark.bench import manifest, report
 
 FIRST = ROOT / "tests" / "release"
 SECOND = FIRST / "b648f71"
-RELEASES = {"d38ca9f": FIRST, "b648f71": SECOND}
+THIRD = FIRST / "274b747"
+RELEASES = {"d38ca9f": FIRST, "b648f71": SECOND, "274b747": THIRD}
 SURFACES = {one: json.loads((one / "surface.json").read_bytes()) for one in RELEASES.values()}
 BARE_TOKEN = "public-test-token-0001"
+
+# What was taken away on purpose. The changelog has the upgrade step for each.
+INTERNAL = {
+    "dlmark:Key.revision_of",
+    "dlmark:Watermark.check_rows",
+    "dlmark:Watermark.check_temperature",
+}
+DROPPED = {
+    "dlmark:Key": {"has revision_of"},
+    "dlmark:Watermark": {"has check_rows", "has check_temperature"},
+    "bench": {"designs", "low-entropy", "steering"},
+}
 
 
 def in_each_release(cases, label=str):
@@ -49,6 +64,20 @@ def assert_kept(recorded, now):
         )
 
 
+def verdict_of(result, release):
+    """Since the third release, its default key's cells are scored otherwise, and caveats reworded."""
+    figures = (
+        "p_value",
+        "log10_p",
+        "pairs_log10_p",
+        "seal_log10_p",
+        "caveat",
+        "caveats",
+        "receipt",
+    )
+    return {name: one for name, one in result.items() if release != THIRD or name not in figures}
+
+
 @in_each_release(
     lambda release: json.loads((release / "detections.json").read_bytes()),
     lambda case: case["what"],
@@ -78,18 +107,25 @@ def test_a_key_is_saved_as_it_was_and_its_settings_are_still_taken(release, case
         (FIRST, "table-answer.json", "table.jsonl"),
         (SECOND, "answer.json", "content.txt"),
         (SECOND, "receipts.json", "table.csv"),
+        (THIRD, "answer.json", "content.txt"),
+        (THIRD, "before-rotation.json", "content.txt"),
     ],
 )
 def test_a_receipt_still_verifies(run, release, receipt, content):
     service = release / "service"
-    files = (service / receipt, service / content, "--public-key", service / "public.pem")
+    public = service / ("all-public.pem" if release == THIRD else "public.pem")
+    files = (service / receipt, service / content, "--public-key", public)
     status, out, _ = run("verify", *files)
     assert (status, "contains marked text" in out) == (0, True)
 
 
 @pytest.mark.parametrize(
     ("release", "keys", "flags"),
-    [(FIRST, ["pair"], []), (SECOND, ["pair", "robust"], ["--locate"])],
+    [
+        (FIRST, ["pair"], []),
+        (SECOND, ["pair", "robust"], ["--locate"]),
+        (THIRD, ["layered", "layered-tags"], []),
+    ],
     ids=RELEASES,
 )
 def test_a_half_finished_scan_goes_on(run, tmp_path, release, keys, flags):
@@ -104,7 +140,7 @@ def test_a_half_finished_scan_goes_on(run, tmp_path, release, keys, flags):
 
     assert status == 1  # there are broken rows
     assert done.stat().st_mtime_ns == written
-    summary = json.loads((scan / "finished" / "summary.json").read_bytes())
+    summary = verdict_of(json.loads((scan / "finished" / "summary.json").read_bytes()), release)
     assert_kept(summary, json.loads(out))
     assert_kept(summary, json.loads((scan / "half" / "summary.json").read_bytes()))
     for path in scan.glob("finished/*/*"):
@@ -112,35 +148,36 @@ def test_a_half_finished_scan_goes_on(run, tmp_path, release, keys, flags):
         if path.parent.name == "clean":
             assert now == recorded
         elif path.parent.name == "results":
-            assert_kept(json_lines(recorded), json_lines(now))
+            assert_kept([verdict_of(x, release) for x in json_lines(recorded)], json_lines(now))
         else:
             [before], [problem] = json_lines(recorded), json_lines(now)
             assert (problem["source"], "JSON" in problem["reason"]) == (before["source"], True)
 
 
-@pytest.mark.parametrize(
-    ("release", "preset", "arguments"),
-    [
-        (FIRST, "variety", ["--data", FIRST / "bench" / "data", "--side-count=2", "--ours=pair"]),
-        (SECOND, "compare", ["--repeat", SECOND / "bench" / "out" / "manifest.json"]),
-    ],
-    ids=RELEASES,
-)
-def test_a_benchmark_reuses_its_samples(run, tmp_path, release, preset, arguments):
+@in_each_release(lambda release: [path.stem for path in release.glob("bench/out/results/*")])
+def test_a_benchmarks_results_still_open(release, case, tmp_path):
+    out = shutil.copytree(release / "bench" / "out", tmp_path / "out")
+    table = json.loads((out / "results" / f"{case}.json").read_bytes())["blocks"][0]
+    page = html.unescape(report.write_report(out, [case]).read_text())
+    assert all(text in page for text in (table["title"], *(row[0] for row in table["rows"])))
+    assert release == FIRST or case in manifest.read(out / "manifest.json")
+
+
+def test_a_benchmark_keeps_old_samples_but_does_not_reuse_them(run, tmp_path):
+    """Another version marks otherwise, so its samples would pass off its figures for ours."""
+
     def samples(folder):
         return {path.name: path.read_bytes() for path in folder.glob("samples/*.jsonl")}
 
-    recorded = release / "bench" / "out"
+    recorded = SECOND / "bench" / "out"
     out = shutil.copytree(recorded, tmp_path / "out")
-    assert run("bench", preset, "--out", out, *arguments)[0] == 0
-    assert samples(out) == samples(recorded)
+    assert run("bench", "compare", "--out", out, "--repeat", recorded / "manifest.json")[0] == 0
+    assert samples(recorded).items() < samples(out).items()
+    assert len(samples(out)) == 2 * len(samples(recorded))
     before, now = (
-        json.loads((folder / "results" / f"{preset}.json").read_bytes())
-        for folder in (recorded, out)
+        json.loads((folder / "results" / "compare.json").read_bytes()) for folder in (recorded, out)
     )
     assert surface.fields(before) <= surface.fields(now)
-    table = next(block for block in now["blocks"] if block["title"] == before["blocks"][0]["title"])
-    assert_kept(before["blocks"][0]["rows"], table["rows"])
 
 
 @pytest.mark.parametrize(
@@ -159,10 +196,10 @@ def test_sglang_takes_its_file_and_marks(sglang, word_key, name, refused):  # no
     assert dlmark.detect(ids, word_key).watermarked
 
 
-@in_each_release(lambda release: SURFACES[release]["names"])
+@in_each_release(lambda release: sorted(SURFACES[release]["names"].keys() - INTERNAL))
 def test_a_name_keeps_its_arguments_and_attributes(release, case):
     recorded, (offers, requires) = SURFACES[release]["names"][case], surface.of_name(case)
-    assert not set(recorded["offers"]) - offers
+    assert not set(recorded["offers"]) - offers - DROPPED.get(case, set())
     assert not requires - set(recorded.get("requires", requires))
 
 
@@ -185,7 +222,8 @@ def test_a_step_shows_what_it_did():
 
 @in_each_release(lambda release: SURFACES[release]["flags"])
 def test_a_command_keeps_its_flags_and_choices(release, case):
-    assert not set(SURFACES[release]["flags"][case]) - surface.words_of_help(case)
+    words = set(SURFACES[release]["flags"][case]) - DROPPED.get(case, set())
+    assert not words - surface.words_of_help(case)
 
 
 @in_each_release(lambda release: SURFACES[release]["printed"], lambda case: case["arguments"][0])
@@ -229,5 +267,33 @@ def test_the_service_keeps_its_roles_and_its_folder_of_keys(tmp_path):
         text = (service / "content.txt").read_text()
         now = site.post("/v1/detect", "public-test-token-moderation", text=text).json()
     recorded = json.loads((service / "answer.json").read_bytes())
-    del recorded["receipt"]
+    # A passage now ends with a whole word, and so short a rest is no longer called unmarked.
+    [span] = recorded["spans"]
+    assert now["spans"][0]["text"].startswith(span.pop("text"))
+    del recorded["receipt"], recorded["partial"], span["end"]
     assert_kept(recorded, now)
+
+
+def test_the_service_keeps_its_states_of_keys_and_its_answer_log(tmp_path):
+    service = shutil.copytree(THIRD / "service", tmp_path / "service")
+    files = ("--tokens", service / "tokens.txt", "--signing-key", service / "signing.pem")
+    log = ("--answer-log", service / "answers.jsonl")
+    model = ("--model", LLADA, "--served-name", "tiny", "--ban-end")
+    with running(
+        service / "earlier.json", "--key", service / "key.json", *files, *log, *model
+    ) as site:
+        assert_served_as_before(site.http, THIRD, "public-test-token-prometheus")
+        text = (service / "content.txt").read_text()
+        now = site.post("/v1/detect", "public-test-token-moderation", text=text).json()
+    assert_kept(verdict_of(json.loads((service / "answer.json").read_bytes()), THIRD), now)
+    before, lines = (
+        json_lines((one / "answers.jsonl").read_text()) for one in (THIRD / "service", service)
+    )
+    assert lines[: len(before)] == before
+    assert surface.fields(before) <= surface.fields(lines[len(before) :])
+
+
+def test_the_reference_has_no_internal_name():
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    names = [*(name.partition(":")[2] for name in INTERNAL), "Key.loaded", "Key.check_may_mark"]
+    assert [name for name in names if name in reference] == []
