@@ -40,6 +40,7 @@ def test_a_short_text_is_called_cut_off_and_undetectable_and_can_be_copied(page,
     page.get_by_role("button", name="Generate").click()
     sees(page.locator("#writing-status"), "cut off")
     sees(page.locator("#writing-status"), "too little of the mark")
+    sees(page.locator("#written"), "Copy")
     page.get_by_role("button", name="Copy").click()
     sees(page.locator("#copied"), "Copied")
     assert page.evaluate("navigator.clipboard.readText()") == page.text_content("#draft")
@@ -50,7 +51,7 @@ def test_stop_ends_the_run_and_leaves_no_blanks(page, api):
     with api.held() as steps:
         page.get_by_role("button", name="Generate").click()
         steps.release()
-        expect(page.locator("#draft")).to_contain_text("\u2591")
+        sees(page.locator("#draft"), "\u2591")
         page.get_by_role("button", name="Stop").click()
         wait_until(lambda: api.metric("lost_outputs_total", cause="abandoned") == before + 1)
     sees(page.locator("#writing-status"), "Stopped")

@@ -77,7 +77,8 @@ function placeOf(result) {
 }
 
 function columnOf({ field }) {
-  return field && field !== "text" ? [`column “${shortened(field)}”`] : [];
+  if (!field || field === "text") return [];
+  return [/^column [A-Z]+$/.test(field) ? field : `column “${shortened(field)}”`];
 }
 
 // All of them, so that nobody has to trust a guess at which one is the name.

@@ -28,8 +28,10 @@ function hangUp() {
 }
 
 function showText(text) {
+  const isFirst = $("draft").hidden;
   $("draft").textContent = text;
   $("draft").hidden = !text;
+  if (text && isFirst) $("draft").scrollIntoView({ block: "center" });
 }
 
 function clearWriting() {
@@ -44,7 +46,9 @@ function finish(...remarks) {
   hangUp();
   showText(written);
   $("written").hidden = !written;
-  say("writing-status", remarks.filter(Boolean).join(" "));
+  const status = $("writing-status").textContent = remarks.filter(Boolean).join(" ");
+  $("written").scrollIntoView({ block: "nearest" });
+  say("writing-status", status); // it comes first, if there is no room for both
 }
 
 // Gives the choice that ends the answer.
