@@ -27,7 +27,7 @@ MIXED_TAGS = (
     "No tag is named for the whole text, because not all that is marked in it shows the same one."
 )
 BURIED = (
-    "Under the default key, a marked passage of under about 400 words inside other text may be "
+    "Under the default key, a marked passage of under about 500 words inside other text may be "
     "missed."
 )
 _NO_SEAL = "This key has no seal, so it cannot tell the model's text from an imitation of its mark."
