@@ -11,6 +11,7 @@ from serving import ALL, TAGGED, wait_until
 
 from dlmark.core.settings import declared
 from dlmark.decoding.settings import Sampling
+from dlmark.service.writing import pace
 
 POISON = "bababu"
 
@@ -40,7 +41,8 @@ def together(api, pool, requests):
     return futures
 
 
-def test_different_requests_share_steps_and_get_their_own_answers(api, pool):
+def test_different_requests_share_steps_and_get_their_own_answers(api, pool, monkeypatch):
+    monkeypatch.setattr(pace, "_with_most_of", lambda _: None)  # so that the clock has no say
     requests = [
         {"max_tokens": 24, "temperature": 0},
         {"max_tokens": 9, "top_p": 0.5, "token": TAGGED},

@@ -1,6 +1,6 @@
 """The loop. Sequences with different lengths, settings and keys share its steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import lru_cache
 from itertools import count, groupby
 
@@ -42,9 +42,9 @@ class Decoder:
             self._denoiser.release(~lane)
 
     @torch.no_grad()
-    def step(self) -> list[Sequence]:
-        """Advance and return every sequence. One that has finished or failed leaves the batch."""
-        due = [(sequence, sequence.turn) for sequence in self._lanes if sequence.turn]
+    def step(self, resting: Container[Sequence] = ()) -> list[Sequence]:
+        """Advance and return all but the `resting`. One that has finished or failed leaves."""
+        due = [(one, one.turn) for one in self._lanes if one.turn and one not in resting]
         if not due:
             return []
         logits = self.logits(due)  # [masks, vocabulary]

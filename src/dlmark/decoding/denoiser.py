@@ -26,7 +26,7 @@ class Row:
 
 
 class Denoiser(ABC):
-    """Serves one decoder, so it may keep a cache. Every call has a row for each live lane."""
+    """Serves one decoder, so it may keep a cache. A live lane may sit out some calls."""
 
     @abstractmethod
     def logits(self, rows: Sequence[Row]) -> Tensor:

@@ -85,10 +85,17 @@ class _NextToken(Denoiser):
         self._cohorts: dict[int, _Cohort] = {}
 
     def logits(self, rows: Sequence[Row]) -> Tensor:
-        newcomers = _Cohort([row.lane for row in rows if row.lane not in self._cohorts])
-        self._cohorts |= dict.fromkeys(newcomers.lanes, newcomers)
-        cohorts = groupby(rows, lambda row: self._cohorts[row.lane])
-        return torch.cat([self._advance(cohort, list(own)) for cohort, own in cohorts])
+        runs = [list(own) for _, own in groupby(rows, lambda row: self._cohorts.get(row.lane))]
+        return torch.cat([self._advance(self._cohort_of(run), run) for run in runs])
+
+    def _cohort_of(self, rows: list[Row]) -> _Cohort:
+        """A lane that sits out while its cohort goes on will start afresh."""
+        lanes = [row.lane for row in rows]
+        cohort = self._cohorts.get(lanes[0]) or _Cohort(lanes)
+        for lane in cohort.lanes:
+            self.release(lane)
+        self._cohorts |= dict.fromkeys(lanes, cohort)
+        return cohort
 
     def release(self, lane: int) -> None:
         self._cohorts.pop(lane, None)

@@ -6,6 +6,7 @@ from dlmark.detection.detector import DEFAULT_FPR
 from dlmark.key import Key
 
 MOST_TEXTS = 1000  # in one batch or file
+MOST_VALUES = 100_000  # in one body of JSON
 
 
 @dataclass(frozen=True)

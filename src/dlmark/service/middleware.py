@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 
 from fastapi import HTTPException
 from starlette.datastructures import Headers
@@ -23,6 +24,8 @@ class Gate:
         self._app, self._metrics, self._seconds = app, metrics, limits.upload_seconds
         self._most_bytes = int(limits.body_megabytes * 2**20)
         self._room = max(self._most_bytes, int(limits.uploads_megabytes * 2**20))
+        self._share = max(self._most_bytes, self._room // 2)  # of one caller
+        self._held: Counter[str] = Counter()
         self._refusal = f"the body is larger than the limit of {self._most_bytes:,} bytes"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -30,6 +33,8 @@ class Gate:
             await self._app(scope, receive, send)
             return
         started, status, received, is_whole = time.perf_counter(), 500, 0, False
+        headers = Headers(scope=scope)
+        sender = headers.get("authorization") or str((scope.get("client") or [""])[0])
 
         async def counted_receive() -> Message:  # a chunked body does not state its size
             nonlocal received, is_whole
@@ -39,9 +44,10 @@ class Gate:
             is_whole = not message.get("more_body")
             received += (size := len(message.get("body", b"")))
             self._room -= size
+            self._held[sender] += size
             if received > self._most_bytes:
                 raise HTTPException(413, self._refusal)
-            if self._room < 0 and received > _SMALL_BYTES:
+            if (self._room < 0 or self._held[sender] > self._share) and received > _SMALL_BYTES:
                 retry = {"Retry-After": "5", **_CLOSE}
                 raise HTTPException(503, "too many uploads are under way; try again soon", retry)
             return message
@@ -53,7 +59,7 @@ class Gate:
                 message["headers"] = [*message.get("headers", ()), *_HEADERS]
             await send(message)
 
-        is_too_large = int(Headers(scope=scope).get("content-length", 0)) > self._most_bytes
+        is_too_large = int(headers.get("content-length", 0)) > self._most_bytes
         app = self._app
         if is_too_large:
             app = response_to(HTTPException(413, self._refusal), scope["path"])
@@ -63,6 +69,7 @@ class Gate:
             status = 499
         finally:
             self._room += received
+            self._held -= Counter({sender: received})  # which drops a sender with none
             # The route's pattern and never the path, which a caller chooses.
             route = getattr(scope.get("route"), "path", "other")
             self._metrics.requests.labels(route, status).inc()

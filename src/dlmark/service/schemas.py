@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from dlmark.service.config import MOST_TEXTS
+from dlmark.service.config import MOST_TEXTS, MOST_VALUES
 
 
 def _whole_characters(text: str) -> str:
@@ -26,7 +26,26 @@ def example(**body: Any) -> ConfigDict:
     return ConfigDict(json_schema_extra={"examples": [body]})
 
 
-class _Request(BaseModel):
+class Bounded(BaseModel):
+    """A whole body. Its values are checked in the event loop, where many would hold up everyone."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_values(cls, body: Any) -> Any:
+        values, left = [cls._to_count(body)], MOST_VALUES
+        while values:
+            if isinstance(value := values.pop(), dict | list):
+                if (left := left - len(value)) < 0:
+                    raise ValueError(f"it holds more than the limit of {MOST_VALUES:,} values")
+                values += value.values() if isinstance(value, dict) else value
+        return body
+
+    @staticmethod
+    def _to_count(body: Any) -> Any:
+        return body
+
+
+class _Request(Bounded):
     model_config = ConfigDict(extra="forbid")  # so that nobody believes they have set the threshold
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from dlmark.core.settings import Setting, declared, given
 from dlmark.decoding.settings import Sampling
-from dlmark.service.schemas import Watermarking
+from dlmark.service.schemas import Bounded, Watermarking
 from dlmark.service.writing.messages import Brief
 from dlmark.service.writing.sampling import OPERATORS_ONLY
 
@@ -119,7 +119,7 @@ class StreamOptions(Body):
     include_drafts: bool = Field(default=False, description="Add the canvas at each step.")
 
 
-class Asking(_Diffusion):
+class Asking(Bounded, _Diffusion):
     """What all routes take."""
 
     model: str | None = None

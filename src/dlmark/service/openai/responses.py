@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from itertools import count
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, WrapValidator, model_validator
 
 from dlmark.service.openai.conversations import (
     Arguments,
@@ -76,7 +76,10 @@ def _as_items(value: Any) -> Any:
     return [{"role": "user", "content": value}] if isinstance(value, str) else value
 
 
-Item = Annotated[MessageItem | CallItem | ResultItem | Reference | None, BeforeValidator(_as_item)]
+Item = Annotated[
+    MessageItem | CallItem | ResultItem | Reference | None,
+    WrapValidator(lambda value, _: _as_item(value)),
+]
 
 
 class FunctionTool(Function):

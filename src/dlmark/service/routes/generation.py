@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from dlmark.errors import InputError
 from dlmark.service.access import Caller
 from dlmark.service.refusals import Refusal
-from dlmark.service.schemas import Text, Watermarking, example
+from dlmark.service.schemas import Bounded, Text, Watermarking, example
 from dlmark.service.state import Service, TheCaller, TheService
 from dlmark.service.streams import Stream
 from dlmark.service.tokens import Role, Token
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 router = APIRouter()
 
 
-class GenerateRequest(BaseModel):
+class GenerateRequest(Bounded):
     model_config = example(prompt="Describe a harbour.", length=64) | ConfigDict(extra="forbid")
 
     prompt: Text = Field(max_length=100_000)

@@ -1,6 +1,7 @@
 """Continuous batching: one thread steps the decoder, and jobs join and leave between its steps.
 
-One account may use all places while it is alone. Others then get their even share at once.
+One account may use all places while it is alone. Others then get their even share at once, and
+`Pace` guards their time.
 """
 
 import logging
@@ -18,11 +19,14 @@ from dlmark.errors import first_line
 from dlmark.service.metrics import Metrics
 from dlmark.service.refusals import Refusal
 from dlmark.service.settings import Serving
+from dlmark.service.writing.pace import Pace
 
 _log = logging.getLogger(__name__)
 _RETRY_ELSEWHERE = 5  # seconds
 _LAST_STEP_SECONDS = 2
 _SECONDS_BETWEEN_TRIALS = 1
+# A newcomer's whole canvas is read, in a step that nobody can cut short.
+_MOST_NEW_TOKENS = 4096
 
 
 class Job(ABC):
@@ -42,7 +46,8 @@ class Job(ABC):
 
 
 class Engine:
-    """`probe` makes a short sequence that a sound model can write."""
+    """`probe` makes a short sequence that a sound model can write. With `reads_all`, a step reads
+    each whole canvas, and else mostly its block."""
 
     def __init__(
         self,
@@ -50,7 +55,9 @@ class Engine:
         probe: Callable[[], Sequence],
         serving: Serving,
         metrics: Metrics,
+        reads_all: bool,
     ) -> None:
+        self._pace, self._reads_all = Pace(), reads_all
         self._denoiser, self._probe = denoiser, probe
         self._serving, self._metrics = serving, metrics
         self._decoder = Decoder(denoiser())
@@ -141,9 +148,12 @@ class Engine:
             if self._closed:
                 return False
             self._admit()
-            jobs = list(self._running)
-        self._step_began = time.monotonic()
-        failed = self._step(jobs)
+            running = list(self._running)
+        sits_out = self._pace.who_sits_out(self._work_of(running))
+        jobs = [job for job in running if job.account != sits_out]
+        self._step_began = began = time.monotonic()
+        failed = self._step(jobs, [job.sequence for job in running if job.account == sits_out])
+        self._pace.note(time.monotonic() - began)
         for job in jobs:
             if job not in failed and job.advance():
                 self._leave(job)
@@ -159,15 +169,27 @@ class Engine:
         self._step_began = None
         return True
 
+    def _work_of(self, jobs: list[Job]) -> Counter[str]:
+        """The tokens that a step reads for each account."""
+        work: Counter[str] = Counter()
+        for job in jobs:
+            ids, block = job.sequence.ids, job.sequence.block
+            work[job.account] += len(ids if self._reads_all or not block else block)
+        return work
+
     def _admit(self) -> None:
         for job in [job for job in self._running if job.is_over]:
             self._leave(job)
+        new_tokens = 0
         while self._waiting:
             held = Counter(job.account for job in self._running)
             job = min(
                 self._waiting,
                 key=lambda job: (held[job.account], self._last_turns.get(job.account, 0)),
             )
+            if new_tokens and new_tokens + len(job.sequence.ids) > _MOST_NEW_TOKENS:
+                return
+            new_tokens += len(job.sequence.ids)
             if len(self._running) >= self._serving.batch_size:
                 [(busiest, most)] = held.most_common(1)
                 if most <= held[job.account] + 1:
@@ -192,17 +214,17 @@ class Engine:
             if (began := self._running.pop(job, None)) is not None:
                 self._seconds_for_one += 0.1 * (time.monotonic() - began - self._seconds_for_one)
 
-    def _step(self, jobs: list[Job]) -> dict[Job, str]:
+    def _step(self, jobs: list[Job], resting: list[Sequence]) -> dict[Job, str]:
         """The jobs that failed, and why."""
         try:
-            self._decoder.step()
+            self._decoder.step(resting)
             return {job: str(job.sequence.error) for job in jobs if job.sequence.error}
         except Exception as error:  # such as a lack of memory, which the whole batch runs into
             _log.warning("a step failed, so each output takes it alone: %s", first_line(error))
         self._decoder = Decoder(self._denoiser())  # the old one's caches may be half written
         failed = {job: cause for job in jobs if (cause := self._step_alone(job.sequence))}
-        for job in jobs:
-            self._decoder.add(job.sequence)
+        for sequence in (*resting, *(job.sequence for job in jobs)):
+            self._decoder.add(sequence)
         return failed
 
     def _try_the_model(self) -> str | None:

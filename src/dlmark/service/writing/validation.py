@@ -1,15 +1,20 @@
 """Holding answers to callers' JSON Schemas.
 
 A schema is a program: a pattern or a few references can take years. So a process of its own
-runs it, under a limit on time.
+runs it, under a limit on time. An account that sends a slow one is served apart for a while, by a
+worker of low priority.
 """
 
 import asyncio
 import json
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from textwrap import shorten
 from typing import Any
 
+from cachetools import TTLCache
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
@@ -22,14 +27,19 @@ from dlmark.service.refusals import Refusal
 from dlmark.service.shares import Shares
 
 _SECONDS, _SECONDS_IN_QUEUE, _MEGABYTES = 5, 60, 1024
-_WORKERS = 3  # an account takes one at a time, so a slow schema holds up only its sender
+_QUICK_WORKERS, _QUICK_SECONDS = 3, 0.5  # an account takes one worker at a time
+_SECONDS_APART = 600
 
 
 class Validator:
     """`param` is the part of the request that holds the schema, and `account` its sender's."""
 
     def __init__(self) -> None:
-        self._workers = Workers(_WORKERS, seconds=_SECONDS, megabytes=_MEGABYTES)
+        self._quick = Workers(_QUICK_WORKERS, seconds=_QUICK_SECONDS, megabytes=_MEGABYTES)
+        self._workers = Workers(
+            1, seconds=_SECONDS, megabytes=_MEGABYTES, start=partial(os.nice, 10)
+        )
+        self._apart: TTLCache[str, bool] = TTLCache(2**16, _SECONDS_APART)
         self._shares = Shares(1)
 
     async def check_schema(self, account: str, schema: dict[str, Any], param: str) -> None:
@@ -43,13 +53,21 @@ class Validator:
         return fault
 
     def close(self) -> None:
+        self._quick.close()
         self._workers.close()
+
+    async def _work(self, account: str, job: Callable[..., Any], *arguments: Any) -> Any:
+        if account not in self._apart:
+            with suppress(LimitError):
+                return await asyncio.wrap_future(self._quick.submit(job, *arguments))
+            self._apart[account] = True
+        return await asyncio.wrap_future(self._workers.submit(job, *arguments))
 
     async def _run(self, account: str, param: str, job: Callable[..., Any], *arguments: Any) -> Any:
         share = self._shares.of(account)
         try:
             await asyncio.wait_for(share.acquire(), _SECONDS_IN_QUEUE)
-            work = asyncio.wrap_future(self._workers.submit(job, *arguments))
+            work = asyncio.create_task(self._work(account, job, *arguments))
             # The worker stays busy if the caller hangs up, and so the share stays taken.
             work.add_done_callback(lambda _: share.release())
             return await asyncio.shield(work)

@@ -60,7 +60,8 @@ class Writer:
         self._validator, self._preparing = Validator(), Shares(1)
         self._prompter = Prompter(model, self._validator)
         self.marking = self.marking_for(held)
-        self.engine = Engine(model.denoiser, self._probe, serving, metrics)
+        reads_all = model.sees_length and not model.cached
+        self.engine = Engine(model.denoiser, self._probe, serving, metrics, reads_all)
         if fault := self.engine.fault:
             self.close()
             raise ModelError(f"model {model.name!r} loads, but cannot write: {fault}")
