@@ -18,6 +18,16 @@ BEYOND = (
     "variety",
     "forgery",
 )
-SPEED = ("step", "speed", "detection-speed", "scaling", "accelerator", "service", "serving", "scan")
+SPEED = (
+    "step",
+    "speed",
+    "detection-speed",
+    "scaling",
+    "accelerator",
+    "service",
+    "serving",
+    "neighbours",
+    "scan",
+)
 PRESETS = (*PAPER, *BEYOND, *SPEED)
 GROUPS = {"paper": PAPER, "beyond": BEYOND, "all": PRESETS}
