@@ -1,10 +1,11 @@
-"""The documented command: the default key, and no marking option."""
+"""The default key, at a strength that leaves room to spare in any third of an answer."""
 
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import openai
 import pytest
 import torch
 from random_sdar import word_tokenizer
@@ -12,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from test_server import WORDS, chat, interrupted
 
 from dlmark import Key, detect
+from dlmark.cli import main
 
 REFERENCE = Path(__file__).parent.parent / "reference"
 TOOL = {"name": "look_up", "description": "-", "parameters": {"type": "object", "properties": {}}}
@@ -36,7 +38,7 @@ class TestSDAR:
     @pytest.fixture(scope="class")
     @classmethod
     def server(cls, launch, key):
-        config = "request_tags: allow\nanswer_log: answers.jsonl"
+        config = "strength: 3\nrequest_tags: allow\ntrust_gateway: true\nanswer_log: answers.jsonl"
         with launch(key.to_json(), config, "--tool-call-parser", "qwen") as server:
             assert server.wait(), server.log.read_text()[-4000:]
             yield server
@@ -78,18 +80,39 @@ class TestSDAR:
             raise TimeoutError
 
         server.post(
-            "/generate", text="kosado", rid="whole", sampling_params={"max_new_tokens": 128}
+            "/generate", text="kosado", rid="whole", sampling_params={"max_new_tokens": 256}
         )
         with pytest.raises(TimeoutError):
             interrupted(server, leave, "left", max_new_tokens=1500)
         for _ in range(60):
             lines = (server.log.parent / "answers.jsonl").read_text().splitlines()
-            if "left" in (by_id := {one["id"]: one for one in map(json.loads, lines)}):
+            ended = (one for one in map(json.loads, lines) if one["outcome"] != "started")
+            if "left" in (by_id := {one["id"]: one for one in ended}):
                 break
             time.sleep(1)
         told = [by_id["whole"][name] for name in ("outcome", "tokens", "detectable", "key_id")]
-        assert told == ["length", 128, True, key.id]
+        assert told == ["length", 256, True, key.id]
         assert by_id["left"]["outcome"] == "abandoned"
+
+    def test_only_a_gateways_role_lets_a_request_opt_out(self, server, key):
+        with pytest.raises(openai.BadRequestError, match="only with the role unmarked"):
+            chat(server, extra_body={"watermarking": False})
+        spared = {"watermarking": False, "custom_params": {"dlmark_role": "unmarked"}}
+        assert not detect(chat(server, max_tokens=300, seed=0, extra_body=spared), key).watermarked
+        held_out = {"max_new_tokens": 16, "custom_params": {"dlmark_share": 0}}
+        answer = server.post("/generate", text="kosado", sampling_params=held_out).json()
+        assert answer["meta_info"]["watermark"]["marking"] == "held_out"
+
+
+def test_a_compromised_key_stops_marking(launch, key):
+    with launch(key.to_json(), "") as server:
+        assert server.wait(), server.log.read_text()[-4000:]
+        path = server.log.parent / "main.key"
+        assert main(["key", "compromise", str(path), "--since", "2026-03-01"]) == 0
+        time.sleep(1)
+        with pytest.raises(openai.BadRequestError, match="no key may mark"):
+            chat(server)
+        assert server.get("/health_generate").is_success
 
 
 def test_llada_2_1_is_marked_with_its_edits(launch, tmp_path):
@@ -105,7 +128,7 @@ def test_llada_2_1_is_marked_with_its_edits(launch, tmp_path):
     tensors |= {"model.word_embeddings.weight": words * 3, "lm_head.weight": words}
     save_file(tensors, folder / "model.safetensors")
     key = Key.create("layered", folder, secret=bytes(range(32)))
-    with launch(key.to_json(), "", "--trust-remote-code", model=folder) as server:
+    with launch(key.to_json(), "strength: 3", "--trust-remote-code", model=folder) as server:
         assert server.wait(), server.log.read_text()[-4000:]
         assert "order joint_threshold" in server.log.read_text()
         assert detect(chat(server, max_tokens=300, temperature=0), key).confirmed

@@ -82,7 +82,7 @@ class TestOneRank:
     @pytest.fixture(scope="class")
     @classmethod
     def server(cls, launch, key):
-        with launch(key.to_json(), "request_tags: allow\ntarget_p: 1e-7", *FOUR_PLACES) as server:
+        with launch(key.to_json(), "request_tags: allow\nstrength: 3", *FOUR_PLACES) as server:
             assert server.wait(), server.log.read_text()[-4000:]
             yield server
 
@@ -142,7 +142,12 @@ class TestOneRank:
 def test_two_ranks_agree(launch, key):
     cores = {"SGLANG_CPU_OMP_THREADS_BIND": "0|0"}  # a plain CPU asks for this, and ignores it
     with launch(
-        key.to_json(), "request_tags: allow", "--tp", 2, *FOUR_PLACES, environment=cores
+        key.to_json(),
+        "request_tags: allow\nstrength: 3",
+        "--tp",
+        2,
+        *FOUR_PLACES,
+        environment=cores,
     ) as server:
         assert server.wait(), server.log.read_text()[-4000:]
         assert_a_crowd_is_marked(server, key)
@@ -159,7 +164,9 @@ def test_blocks_of_32_under_fdfo_and_the_exact_policy(launch, key):
             chat(server, temperature=0)
 
 
-@pytest.mark.parametrize("fault", ["is damaged", "wrong tokenizer", "cannot mark in SGLang"])
+@pytest.mark.parametrize(
+    "fault", ["is damaged", "wrong tokenizer", "cannot mark in SGLang", "Rust front end"]
+)
 def test_a_fault_stops_the_server(launch, key, fault, tmp_path, request):
     content, environment = key.to_json(), {}
     if fault == "is damaged":
@@ -167,6 +174,8 @@ def test_a_fault_stops_the_server(launch, key, fault, tmp_path, request):
     elif fault == "wrong tokenizer":
         other = request.path.parent.parent / "reference" / "llada-tiny"
         content = Key.create("layered", other).to_json()
+    elif fault == "Rust front end":
+        environment = {"SGLANG_RUST_SERVER": "1"}
     else:
         pretence = "from sglang.srt.dllm.algorithm.base import DllmAlgorithm as A\ndel A.step\n"
         (tmp_path / "sitecustomize.py").write_text(pretence)

@@ -35,7 +35,7 @@ def start(folder, config, why_not, monkeypatch):
     word_tokenizer(MASK).save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps(config))
     (key := Key.create("layered", folder, secret=bytes(range(32)))).save(folder / "main.key")
-    (folder / "dlmark.yaml").write_text("key: main.key")
+    (folder / "dlmark.yaml").write_text("key: main.key\nstrength: 3")
     register()
     own = dict(algo_name_to_cls)
     launcher = ServerArgs(
