@@ -86,7 +86,8 @@ $("generate").onsubmit = async (event) => {
   else {
     finish(
       outcome.finish_reason === "length" && "The text was cut off at the server’s limit on length.",
-      outcome.watermark?.detectable === false && "This text carries too little of the mark to be detected. A longer one would carry more.",
+      outcome.watermark?.key_id === null && "This text was left unmarked, because only a share of this token’s requests is marked.",
+      outcome.watermark?.key_id && !outcome.watermark.detectable && "This text carries too little of the mark to be detected. A longer one would carry more.",
     );
   }
 };
