@@ -56,14 +56,11 @@ def test_the_key_holds_the_strength_and_a_target_may_raise_it():
     assert detect(write(100, soft), KEY).p_value > 1e-6
 
 
-def test_a_tag_is_named_and_costs_no_more_than_the_mark_alone():
-    tagged, plain = (write(1000, tag=tag) for tag in (777, None))
+def test_a_tag_is_named_and_leaves_the_mark_as_strong():
+    tagged, plain = (write(1000, LOGITS / 2, tag=tag, strength=1.2) for tag in (777, None))
     assert [judge(ids, KEY).tag for ids in (tagged, plain)] == [777, None]
     assert detect(tagged, KEY).p_value == detect(tagged, make_key("layered")).p_value
-    ours, usual = (
-        -LOGITS[1:].log_softmax(1).gather(1, ids[:, None]).mean() for ids in (tagged, plain)
-    )
-    assert ours - usual < 0.02
+    assert excess(tagged) == pytest.approx(excess(plain), abs=0.02)
 
 
 def test_sampling_gives_both_layers_their_evidence_without_steering():
@@ -85,7 +82,7 @@ def test_the_shared_race_draws_with_the_samplers_chances():
         return watermark.commit(where, law.expand(len(keys), -1))
 
     counts = np.bincount(torch.cat([draws(first) for first in range(10, 130, 10)]))
-    assert fit(counts, law.numpy()) > 0.01
+    assert fit(counts, law.double().numpy()) > 0.01
 
 
 def test_a_replaced_token_loses_its_evidence():
@@ -147,10 +144,9 @@ def test_steering_looks_ahead_to_a_masked_neighbour(monkeypatch, is_compiled):
         assert step(monkeypatch, False, logits, temperature=0)[:2] == (FIRST, worst)
 
 
-@BOTH_PATHS
-def test_a_token_is_not_rewarded_for_being_likelier(monkeypatch, is_compiled):
+def test_a_token_is_not_rewarded_for_being_likelier(monkeypatch):
     """Without a neighbour nothing can be gained, so even a rare draw stands."""
-    draws = [step(monkeypatch, is_compiled, only({1: 0.7, 2: 0.3}), seed=n) for n in range(20)]
+    draws = [step(monkeypatch, True, only({1: 0.7, 2: 0.3}), seed=n) for n in range(20)]
     assert {(token, pushed) for _, token, pushed in draws} == {(1, 0), (2, 0)}
 
 

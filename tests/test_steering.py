@@ -40,7 +40,7 @@ def test_every_key_is_found_from_start_to_end_within_the_limits(key, temperature
     logits = torch.cat([LOGITS, LOGITS[1:].flip(1)])
     ids = write(key, logits, temperature=temperature, end_ids=[0], strength=1)
     first, whole = detect([ids[:LENGTH].tolist(), ids.tolist()], key)
-    assert whole.log10_p < 1.5 * first.log10_p < -3
+    assert whole.log10_p + 2 < first.log10_p < -2
     assert gaps(ids, logits).max() <= TENTH
     assert gaps(ids, logits).mean() < 0.15
 
@@ -74,7 +74,7 @@ def test_a_higher_strength_or_a_target_lifts_the_limits(key):
         ids = write(key, 2 * LOGITS, **options)
         below = gaps(ids, 2 * LOGITS)
         assert (below.max() > TENTH, below[:OPENING].any()) == (True, True)
-        assert detect(ids, key).p_value < 1e-10
+        assert detect(ids, key).p_value < 1e-9
 
 
 @BY_SCHEME

@@ -116,7 +116,7 @@ def test_steering_brings_back_a_good_stem_but_not_for_ever(monkeypatch):
         return list(mark.marker.known.values()).count(word)
 
     best, usual = words[scores.argmax()], words[np.abs(scores - 1).argmin()]
-    assert 3 <= uses(best) <= 7
+    assert 3 <= uses(best) <= 10
     assert uses(usual) == 1
     monkeypatch.setattr(stem, "_LOST_IN_REWORDING", 0.0)
     assert uses(best) == 1

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from dlmark.core.clocks import Clocks
 from dlmark.core.labels import NO_LABEL
 from dlmark.marking.plain import PlainMark
 from dlmark.marking.plain_steering import PlainSteering
@@ -20,7 +19,6 @@ class TwinMarker(Marker):
 
     def __init__(self, scheme, tag=None):
         super().__init__()
-        self._rng = np.random.default_rng(0)
         self._cells, self._describe, self._tag = scheme.cells, scheme.labels_and_weights, tag
 
     def cells(self, positions, tokens):
@@ -47,7 +45,7 @@ class TwinMarker(Marker):
         return np.where((left != NO_LABEL) & (right != NO_LABEL), cells, NO_CELL)
 
     def uniforms(self, cells):
-        return self._rng.random(len(cells))  # only steering is keyed here
+        return np.random.default_rng(0).random(len(cells))  # greedy decoding has no race
 
     def by_layer(self, cells):
         """[cells, layers]: the scores as the rule takes them."""
@@ -87,7 +85,6 @@ class TwinMark(PlainMark):
     def __init__(self, plan, length, prompt, end_ids):
         self.plan, self.marker = plan, TwinMarker(plan.scheme, plan.tag)
         self.steering, self._rng = np.zeros(1, rule.STATE)[0], np.random.default_rng(0)
-        self.clocks = Clocks(self.marker.uniforms, 2**62, self._rng)
         rule.start(self.steering, plan.strength_within(length), plan.scheme.weights(plan.tag))
         guard = Guard(plan.scheme.vocabulary if plan.guard else None, prompt, end_ids)
         self.loop = TwinSteering(self.marker, guard, self.steering)

@@ -11,7 +11,7 @@ LIFTS_THE_LIMITS = (
     "write tokens that have under a tenth of the probability of the model's best."
 )
 
-_RATE = 0.32  # in standard deviations of a cell's score, for each token, over all layers
+_RATE = 0.32  # in standard deviations of a cell's score, for each token and a weight of 1
 _FLOOR, _LEAST_FLOOR = 0.1, 1e-5
 _MOST_PRICE = 1.8
 _OPENING = 24
@@ -32,8 +32,8 @@ def limits(strength: float) -> Limits:
 
 
 def rates(strength: float, weights: tuple[float, ...]) -> list[float]:
-    """The score that each layer is owed for a token. More layers share the same cost."""
-    return [strength * _RATE * weight / math.hypot(*weights) for weight in weights]
+    """The score that each layer is owed for a token."""
+    return [strength * _RATE * weight for weight in weights]
 
 
 def strength_for(p_value: float, tokens: float, tries: int) -> float:

@@ -41,6 +41,7 @@ _CASES = {
     "layered, located, three readings and three keys": _Case(
         "layered", 1, form="disguised", locate=True, keys=3
     ),
+    "layered, decomposed and wrapped": _Case("layered", 3, form="decomposed", by_rule=True),
     "pair": _Case("pair", 30),
     "pair, one stream": _Case("pair", 30, settings={"streams": 1}),
     "gumbel": _Case("gumbel", 4),
@@ -64,13 +65,8 @@ _CASES = {
     "gumbel with m = 64, looping text": _Case("gumbel", 4, form="looping", settings={"m": 64}),
     "gumbel, 1,500 tokens": _Case("gumbel", 0.3, tokens=1500),
     "pair, three readings": _Case("pair", 5, form="disguised"),
-    "pair, three keys": _Case("pair", 5, keys=3),
-    "pair, 256 tags": _Case("pair", 1, settings={"tags": 256}),
     "pair, 65,536 tags": _Case("pair", 0.5, settings={"tags": MOST_TAGS}),
-    "pair, located": _Case("pair", 3, locate=True),
     "pair, located in 5,000 tokens": _Case("pair", 0.3, tokens=5000, locate=True),
-    "pair, located, looping text": _Case("pair", 1, form="looping", locate=True),
-    "pair, located, 256 tags": _Case("pair", 1, locate=True, settings={"tags": 256}),
     "pair, located, three readings and three keys": _Case(
         "pair", 1, form="disguised", locate=True, keys=3
     ),
@@ -78,10 +74,6 @@ _CASES = {
     "gumbel, located": _Case("gumbel", 1, locate=True),
     "redgreen, located": _Case("redgreen", 1, locate=True),
     "pair, the command's rule": _Case("pair", 10, by_rule=True),
-    "pair, the rule, one stream": _Case("pair", 10, by_rule=True, settings={"streams": 1}),
-    "pair, the rule in 5,000 tokens": _Case("pair", 0.5, tokens=5000, by_rule=True),
-    "pair, the rule, looping text": _Case("pair", 3, form="looping", by_rule=True),
-    "pair, the rule, decomposed and wrapped": _Case("pair", 3, form="decomposed", by_rule=True),
     "gumbel, the rule": _Case("gumbel", 1, by_rule=True),
 }
 

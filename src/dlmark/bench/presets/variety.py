@@ -9,8 +9,6 @@ from dlmark.bench.results import Cell, Section, Table, mean
 _LENGTH, _OPENING = 32, 8
 _ARMS = {
     "no mark": Arm(None),
-    "pair": Arm("pair"),
-    "pair with one stream": Arm("pair", {"streams": 1}),
     "gumbel": Arm("gumbel"),
 }
 

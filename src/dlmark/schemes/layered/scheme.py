@@ -20,7 +20,9 @@ from dlmark.schemes.layered.tags import TagReader
 from dlmark.schemes.older.tables import MOST_TAGS
 from dlmark.steering.strength import MOST_STRENGTH
 
-_WEIGHTS = (0.79, 0.615, 0.7)  # of pairs, the seal and a tag, in what steering earns
+# Of pairs, the seal and a tag, in what steering earns. Their costs add as their squares do, so the
+# first two cost as much as one layer. A tag comes on top, or a tagged text would be harder to find.
+_WEIGHTS = (0.789, 0.614, 0.8)
 _PAIRS_SHARE = 0.75  # of the level; an edited text has less evidence to spare than a short one
 
 
