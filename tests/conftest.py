@@ -133,7 +133,7 @@ def browser():
 def bench_options(tmp_path_factory):
     """Tiny models, and data in the published formats."""
     from tiny_models import MASKED, causal_lm, save_masked_lm
-    from transformers import AutoTokenizer
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
     folder = tmp_path_factory.mktemp("bench")
     files = {
@@ -150,6 +150,10 @@ def bench_options(tmp_path_factory):
     tokenizer = AutoTokenizer.from_pretrained(masked)
     for part in (tokenizer, causal_lm(tokenizer)):
         part.save_pretrained(causal := folder / "causal")
+    labels = dict(enumerate(["contradiction", "neutral", "entailment"]))
+    entailer = AutoModelForSequenceClassification.from_pretrained(masked, id2label=labels)
+    for part in (tokenizer, entailer):
+        part.save_pretrained(folder / "entailer")
     models = [
         "--model",
         masked,
@@ -161,6 +165,8 @@ def bench_options(tmp_path_factory):
         causal,
         "--baseline",
         causal,
+        "--entailer",
+        folder / "entailer",
     ]
     sizes = ["--count", 2, "--side-count", 2, "--length", 32, "--block-length", 4]
     return ["--data", folder, *models, *sizes]

@@ -44,7 +44,7 @@ def answers_in(folder, scheme):
 
 
 def test_the_report_is_on_the_given_key_and_keeps_its_secret(audit, word_model, tmp_path):
-    key, out = make_key("layered", word_model, number=7), tmp_path / "audit"
+    key, out = make_key("layered", word_model, number=7, strength=2), tmp_path / "audit"
     status, printed, log = audit(key)
     assert status == 0, log
     assert [one.watermarked for one in judge(answers_in(out, "layered"), key)] == [True] * 3
@@ -61,6 +61,10 @@ def test_the_report_is_on_the_given_key_and_keeps_its_secret(audit, word_model, 
 
     page = (out / "audit.html").read_text()
     assert (key.id in page, "<b>" in page, PRIVATE in page) == (True, False, False)
+    assert summary["Answers that the mark changed"][0]["value"] == 1
+    assert summary["Gap"][0]["value"] > 0
+    pairs = (out / "private" / "answers.html").read_text()
+    assert ("<mark>" in pairs, "<b>" in pairs, PRIVATE in pairs) == (True, False, True)
     written = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
     for form in (key.secret, key.secret.hex().encode(), base64.b64encode(key.secret)[:20]):
         assert form not in written + printed.encode() + log.encode()

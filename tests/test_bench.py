@@ -26,9 +26,8 @@ def out(tmp_path_factory):
     return tmp_path_factory.mktemp("runs")
 
 
-# Quick tests run the same code as these: test_compare.py, and the preset steering.
-SLOW = ("compare", "designs", "low-entropy", "sharp-exact")
-SLOW += ("correctness", "json-answers", "samplers", "steady", "tags", "tasks")
+# Quick tests run most of the code of these, in test_compare.py and test_bench_answers.py.
+SLOW = ("compare", "correctness", "json-answers", "samplers", "tasks")
 PRESETS = [
     pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
     for name in (*PAPER, *BEYOND)
@@ -37,17 +36,16 @@ PRESETS = [
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_preset_writes_its_tables_and_the_report(run, bench_options, out, preset, monkeypatch):
-    short = {"length": 16, "temperature": 0, "sharpen": 3}
-    monkeypatch.setattr("dlmark.bench.presets.steering.GREEDY", short)
-    monkeypatch.setattr("dlmark.bench.presets.sharp_exact._SETTINGS", [(2, 16)])
+    monkeypatch.setattr("dlmark.bench.presets.meaning._ROOM_TO_FINISH", 32)
+    monkeypatch.setattr("dlmark.bench.presets.meaning._SOURCE_WORDS", 60)
     monkeypatch.setattr("dlmark.bench.presets.sharpness._LENGTH", 8)
     monkeypatch.setattr("dlmark.bench.presets.forgery._SCHEMES", ["strict:target_p=none,0.1"])
     monkeypatch.setattr("dlmark.bench.presets.forgery._LENGTH", 40)
     monkeypatch.setattr("dlmark.bench.presets.false_positives._KEYS", 3)
-    status, printed, _ = run("bench", preset, "--out", out, *bench_options)
+    status, printed, log = run("bench", preset, "--out", out, *bench_options)
+    assert status == 0, log
     result = json.loads((out / "results" / f"{preset}.json").read_bytes())
     tables = [block for block in result["blocks"] if block["kind"] == "table"]
-    assert status == 0
     assert tables
     for table in tables:
         assert {len(row) for row in table["rows"]} == {len(table["columns"])}
@@ -189,8 +187,7 @@ def test_the_step_preset_times_each_mark(run, tmp_path, monkeypatch):
     monkeypatch.setattr("dlmark.bench.presets.step._SIZES", [(2, 32)])
     monkeypatch.setattr("dlmark.bench.presets.step.BATCH", 2)
     monkeypatch.setattr("dlmark.bench.presets.step.LATE", 64)
-    monkeypatch.setattr("dlmark.bench.presets.step.RELEASE", "no-such-release")
     assert run("bench", "step", "--out", tmp_path)[0] == 0
     marks, scaling = json.loads((tmp_path / "results" / "step.json").read_bytes())["blocks"]
-    assert [row[1:3] for row in marks["rows"]] == [[2, 32]] * 4
+    assert [row[1:3] for row in marks["rows"]] == [[2, 32]] * 3
     assert len(scaling["rows"]) == 3

@@ -36,13 +36,14 @@ def test_a_system_without_limits_is_refused(monkeypatch):
 
 def test_a_models_code_runs_only_behind_the_flag(run, bench_options, tmp_path, monkeypatch):
     ran = []
+    monkeypatch.setattr(programs, "check_limits", lambda: None)
     monkeypatch.setattr(programs, "_passes", lambda _, test: ran.append(test) or True)
     monkeypatch.setattr(
-        "dlmark.bench.context.Bench.samples", lambda *_: [{"text": RIGHT, "pushed": 0}]
+        "dlmark.bench.context.Bench.samples",
+        lambda _, __, count, *___: [{"text": RIGHT, "pushed": 0}] * count,
     )
-    monkeypatch.setattr("dlmark.bench.quality.rises", lambda *_: ["0"])
     command = ("bench", "correctness", "--out", tmp_path, *bench_options)
-    assert "programs, syntax alone" in run(*command)[1]
+    assert "Programs, syntax alone" in run(*command)[1]
     assert not ran
     assert run(*command, "--run-model-code")[0] == 0
     assert programs.TASKS[0].test in ran

@@ -133,14 +133,14 @@ def test_our_prompts_are_enough_for_a_default_run():
     [
         ("eth", ["eth, delta=2", "eth, delta=4", "eth, delta=8"]),
         ("paper", ["paper"]),
-        ("layered", [f"layered, strength={strength}" for strength in (0.6, 1, 1.5)]),
+        ("layered", [f"layered, strength={strength}" for strength in (0.75, 1, 1.75)]),
         ("layered:policy=exact", ["layered policy=exact"]),
         (
             "far: distance=4 :target-p=None, 1e-3",
             ["far distance=4", "far distance=4, target_p=0.001"],
         ),
         ("redgreen:steps=1-2,5:delta=1", ["redgreen steps=1-2,5, delta=1"]),
-        ("pair", ["pair", *(f"pair, target_p={p}" for p in ("0.0001", "1e-08", "1e-16"))]),
+        ("pair", ["pair", *(f"pair, target_p={p}" for p in ("0.001", "1e-08", "1e-16"))]),
     ],
 )
 def test_a_choice_gives_its_entries(bench, choice, names):

@@ -30,7 +30,7 @@ INTERNAL = {
 DROPPED = {
     "dlmark:Key": {"has revision_of"},
     "dlmark:Watermark": {"has check_rows", "has check_temperature"},
-    "bench": {"designs", "low-entropy", "steering"},
+    "bench": {"designs", "low-entropy", "sharp-exact", "steering"},
 }
 
 

@@ -11,7 +11,6 @@ BEYOND = (
     "tags",
     "false-positives",
     "sharpness",
-    "sharp-exact",
     "samplers",
     "correctness",
     "json-answers",
