@@ -308,7 +308,7 @@ def test_the_rule_pays_for_the_whole_and_for_the_search():
     assert not detect(buried, key).watermarked
     found = judge(buried, key)
     assert found.p_value == pytest.approx(
-        5 * detect(buried, key, locate=True).p_value, rel=1e-9, abs=0
+        5 * detect(buried, key, locate=True, fpr=2e-4).p_value, rel=1e-9, abs=0
     )
     assert (found.watermarked, found.partial, judge(whole, key).partial) == (True, True, False)
 

@@ -65,7 +65,7 @@ def run(bench: Bench) -> Section:
 def buried(answers: Sequence[str], essays: Sequence[str], key: Key) -> Table:
     words = [_WORD.findall(f"\n\n{answer.strip()}") for answer in answers]
     rows: list[list[Cell]] = []
-    for length in _BURIED_WORDS:
+    for length in (length for length in _BURIED_WORDS if length <= sum(map(len, words))):
         texts = []
         for number, essay in zip(range(len(words)), cycle(essays)):
             passage = islice(chain(*words[number:], *words[:number]), length)
