@@ -65,7 +65,9 @@ def test_each_answer_has_a_line_without_its_text(api, word_key, logged):
     lines = sorted(logged(2), key=lambda line: line["index"])
     for line, choice in zip(lines, answer.choices, strict=True):
         assert line.pop("time").endswith("Z")
+        assert line.pop("fingerprint")
         assert line == {
+            "user": None,
             "id": answer.id,
             "index": choice.index,
             "caller": "acme",

@@ -185,7 +185,8 @@ def test_every_example_in_the_docs_works_as_given(api):
         required = [one for one in operation.get("parameters", ()) if one["required"]]
         params = {one["name"]: one["schema"]["examples"][0] for one in required}
         answer = api.http.post(path, params=params, headers=headers, **sent)
-        assert answer.is_success, (path, answer.text)
+        lacks_the_role = path.startswith("/v1/trace") and answer.status_code == 403
+        assert answer.is_success or lacks_the_role, (path, answer.text)
         tried.add(path)
     assert {"/v1/detect/file", "/v1/generate", "/v1/responses"} <= tried
 

@@ -65,7 +65,7 @@ def assert_kept(recorded, now):
 
 
 def verdict_of(result, release):
-    """Since the third release, its default key's cells are scored otherwise, and caveats reworded."""
+    """The third release scored its default key's cells otherwise, and had other caveats."""
     figures = (
         "p_value",
         "log10_p",

@@ -23,9 +23,13 @@ from tokenizers import Tokenizer, models
 
 from dlmark import DlmarkError, detect
 from dlmark.decoding import serving
+from dlmark.documents import Document
 from dlmark.integrations.sglang import blocks, front, keys
 from dlmark.marking.start import start_mark
 from dlmark.steering.strength import LIFTS_THE_LIMITS
+from dlmark.trace.documents import rows_of
+from dlmark.trace.index import Index
+from dlmark.trace.secrets import Secret
 
 END, MASK, SIZE, WIDTH = 1, 2, 1000, 1024  # of the word model, and of its padded logits
 ASKED = {
@@ -465,14 +469,14 @@ def front_of(sglang):
     manager = sglang.TokenizerManager()
     vars(manager).update(server_args=sglang.options, incremental_streaming_output=False)
 
-    def pass_on(body, parts=({},), taken=None, method="POST"):
+    def pass_on(body, parts=({},), taken=None, method="POST", **prompts):
         async def ask():
             http = Bag(method=method, json=lambda: asyncio.sleep(0, body))
             answers = manager.generate_request(asked, http)
             assert [await anext(answers) for _ in parts[:taken]] == list(parts[:taken])
             await answers.aclose()
 
-        manager.parts, asked = parts, Bag(sampling_params={"top_k": 50})
+        manager.parts, asked = parts, Bag(sampling_params={"top_k": 50}, **prompts)
         asyncio.run(ask())
         return asked.sampling_params
 
@@ -499,6 +503,20 @@ def test_a_tag_is_carried_past_a_route_that_drops_it(sglang, word_key):
     assert pass_on({"custom_params": {"dlmark_key": "older"}})["custom_params"] == named
     sglang.options.dllm_algorithm = "LowConfidence"
     assert pass_on(body) == {"top_k": 50}
+
+
+@pytest.mark.parametrize("form", ["text", "input_ids"])
+def test_an_answer_is_traced_with_its_user_and_its_prompt(sglang, word_key, log, tmp_path, form):
+    [ids] = serve(sglang.start("answer_log: answers.jsonl"), [request()])
+    done = part(word_key, ids, {"type": "stop"})
+    prompts = {"text": ["bababe", done["text"]], "input_ids": [ids[:1], ids]}[form]
+    path, secret = tmp_path / "answers.jsonl", Secret.of(word_key)
+    for number, is_copy in enumerate([False, True]):
+        path.write_bytes(b"")
+        front_of(sglang)({"user": "ann"}, [done | {"index": number}], **{form: prompts})
+        [row] = rows_of([Document(0, "", done["text"][40:])], Index(path, [secret]))
+        [answer] = row["answers"]
+        assert (answer["user"], answer["from_prompt"]) == (secret.user("ann"), is_copy)
 
 
 def test_the_log_has_a_line_for_each_answer_from_its_first_text(sglang, word_key, log):

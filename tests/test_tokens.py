@@ -93,6 +93,6 @@ def test_an_unfinished_merge_is_a_fault(tmp_path):
 def test_the_first_start_writes_a_token_for_the_operator_and_a_weaker_one_for_clients(tmp_path):
     make_tokens_if_missing(path := tmp_path / "tokens")
     operator, client = read_tokens(path)
-    assert (operator.name, set(Role) - operator.roles) == ("operator", {Role.UNMARKED})
+    assert (operator.name, set(Role) - operator.roles) == ("operator", {Role.UNMARKED, Role.TRACE})
     assert (client.name, client.roles) == ("client", {Role.GENERATE})
     assert path.read_text().count("\ndlmark_") == 2

@@ -20,6 +20,8 @@ COMMANDS = (
     "key",
     "generate",
     "detect",
+    "trace",
+    "log",
     "calibrate",
     "serve",
     "verify",
@@ -28,7 +30,7 @@ COMMANDS = (
     "audit",
 )
 # A later flag overrides an earlier one, but whoever repeats one of these means both.
-_INPUTS = ("field", "id_field", "prompts", "key")
+_INPUTS = ("field", "id_field", "prompts", "key", "answer_log")
 
 
 class _Store(argparse.Action):

@@ -56,6 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="let pages from these origins call it: https://a.example,https://b.example or *",
     )
     add("--model", metavar="NAME", help="let token holders generate, with the key that marks")
+    about = "the answer log, or a folder of them, for the role trace (default: --answer-log)"
+    add("--trace-log", metavar="LOG", type=Path, help=about)
+    add("--index", metavar="FILE", type=Path, help="of those logs (default: beside them)")
     add = parser.add_argument_group("limits").add_argument
     add(
         "--anonymous-rate",
@@ -145,6 +148,7 @@ def make_server(options: argparse.Namespace) -> "Server":
     require_extra("serve", "fastapi", "uvicorn")
     # Batches are small here, and the other cores have requests and uploads to see to.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    from dlmark.generation.answer_log import AnswerLog
     from dlmark.receipts import Signer
     from dlmark.service.keys import KeySource
     from dlmark.service.reloading import Reloader, Sources
@@ -156,6 +160,9 @@ def make_server(options: argparse.Namespace) -> "Server":
         read_tokens,
         warn_of_strengths,
     )
+    from dlmark.service.tracer import Tracer
+    from dlmark.trace import logs
+    from dlmark.trace.secrets import WritingSecret
 
     limits, (serving, marking, sampling) = _limits(options), _writing(options)
     _check_proxies(options.trust_proxy)
@@ -171,6 +178,11 @@ def make_server(options: argparse.Namespace) -> "Server":
     config = Config(held.keys, options.fpr, limits, parse_origins(options.cors_origins))
     make_tokens_if_missing(tokens_path)
     tokens, signer, model = read_tokens(tokens_path), Signer.from_file(signing_path), None
+    log = None
+    if serving.answer_log is not None:
+        log = AnswerLog(serving.answer_log, WritingSecret(paths, held.marking))
+    if options.trace_log:
+        logs.check(options.trace_log.expanduser())
     if options.model:  # also while no key may mark, so that a new one needs no restart
         if held.marking:
             check_tokens(tokens, held.marking)
@@ -179,11 +191,14 @@ def make_server(options: argparse.Namespace) -> "Server":
 
     with ExitStack() as undo:
         service = undo.enter_context(closing(Service(config, held, tokens, signer)))
+        if named := options.trace_log or serving.answer_log:
+            traced = Path(named).expanduser().absolute()
+            service.tracer = Tracer(traced, options.index, paths, limits.job_seconds)
         if model:
             from dlmark.service.writing.writer import Writer
 
             service.writer = Writer(
-                model, held, config.fpr, serving, marking, sampling, service.metrics
+                model, held, config.fpr, serving, marking, sampling, service.metrics, log
             )
         undo.pop_all()
     complain(f"bearer tokens are in {tokens_path}; the signing key is in {signing_path}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import os
 import pickle
 import sys
 import tempfile
@@ -24,7 +25,7 @@ from dlmark.errors import first_line
 _CHECK_BYTES = hashlib.sha256().digest_size
 
 
-class CompiledCache(NullCache):  # type: ignore[misc]
+class CompiledCache(NullCache):
     """One file for each signature of a function, with a checksum: damaged machine code would
     crash the process. It is read from any of the folders, and written to the first that allows it.
     """
@@ -66,7 +67,7 @@ class CompiledCache(NullCache):  # type: ignore[misc]
 
 def folders() -> list[Path]:
     """Numba's places, in its order."""
-    named = [Path(numba.config.CACHE_DIR, "dlmark")] if numba.config.CACHE_DIR else []
+    named = [Path(folder, "dlmark")] if (folder := os.environ.get("NUMBA_CACHE_DIR")) else []
     return [*named, Path(__file__).with_name("__pycache__"), Path(user_cache_dir("dlmark", False))]
 
 

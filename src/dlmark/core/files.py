@@ -14,6 +14,7 @@ if sys.platform != "win32":
     import fcntl
 
 _UNFINISHED = ".dlmark-unfinished"  # in plain sight, since such a file holds a secret
+_MOST_REOPENINGS = 8
 
 
 def write_private(path: Path, content: bytes, *, exist_ok: bool = False) -> None:
@@ -61,15 +62,33 @@ def write_whole(path: Path, content: str | bytes) -> None:
 @contextmanager
 def _turn(folder: Path) -> Iterator[None]:
     """One writer of secrets at a time in a folder. It first clears what a killed one has left."""
-    with _locked(folder):
+    with locked(folder):
         for left in folder.glob(f"*{_UNFINISHED}"):
             with suppress(OSError):
                 left.unlink()
         yield
 
 
+def lock(descriptor: int) -> None:
+    """Until it is closed. Windows has no such locks, nor has every file system."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
+def open_locked(path: Path, flags: int) -> int:
+    """The file that has this name once the lock is had. If it is missing, it is made private."""
+    for _ in range(_MOST_REOPENINGS):
+        lock(descriptor := os.open(path, flags | os.O_CREAT, 0o600))
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                return descriptor
+        os.close(descriptor)
+    return os.open(path, flags | os.O_CREAT, 0o600)  # some file systems have no stable inodes
+
+
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     if sys.platform == "win32":
         from filelock import FileLock
 
@@ -79,8 +98,7 @@ def _locked(folder: Path) -> Iterator[None]:
     # The folder itself is locked: a lock file would stay, and belong to whoever came first.
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        with suppress(OSError):  # not every file system has locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        lock(descriptor)
         yield
         with suppress(OSError):  # so that a power cut does not undo what was reported as done
             os.fsync(descriptor)

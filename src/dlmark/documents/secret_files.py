@@ -20,6 +20,7 @@ _SETTINGS = r"(?:[ \t]+(?:name|role|tags?|policy|strength|share)=\S+)"
 _TOKEN = re.compile(rf"{TOKEN_PREFIX}({_RANDOM})")
 _TOKEN_WITH_SETTINGS = re.compile(rf"(?m)^[# \t]{{0,8}}({_RANDOM}){_SETTINGS}")
 _TOKEN_LINE = re.compile(rf"[!-~]{{16,}}({_SETTINGS}*)")
+_TRACE_SECRET = re.compile("dlmark-trace-([0-9a-f]{64})")
 _ONE_OBJECT = re.compile(r"\s*\{(?!.*\}\s*[\r\n]\{)", re.DOTALL)
 
 
@@ -32,6 +33,8 @@ def kind_of_file(head: bytes, name: str) -> str | None:
         return "a dlmark key file"
     if re.match(_PRIVATE_KEY, text):
         return "a private signing key"
+    if _TRACE_SECRET.match(text):
+        return "the secret of an answer log"
     lines = [line.strip() for line in re.split("[\r\n]", text)[: None if is_whole else -1]]
     entries = [line for line in lines if line and not line.startswith("#")]
     return "a file of bearer tokens" if _are_tokens(entries, name) else None
@@ -66,6 +69,8 @@ def blanked(text: str) -> str:
     """With the secrets that were pasted into it starred out. Keeps the length."""
     if _KEY_FORMAT in text:
         text = _KEY_SECRET.sub(_stars, text)
+    if "dlmark-trace-" in text:
+        text = _TRACE_SECRET.sub(_stars, text)
     if "=" in text:
         text = _TOKEN_WITH_SETTINGS.sub(_stars, text)
     return _TOKEN.sub(_stars, _ED25519.sub(_stars, text))

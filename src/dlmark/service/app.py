@@ -10,7 +10,7 @@ from dlmark import __version__
 from dlmark.service import refusals
 from dlmark.service.middleware import Gate
 from dlmark.service.openai.store import Store
-from dlmark.service.routes import detection, generation, meta, openai, page
+from dlmark.service.routes import detection, generation, meta, openai, page, trace
 from dlmark.service.state import Service
 
 
@@ -36,6 +36,6 @@ def create_app(service: Service) -> FastAPI:
     app.add_exception_handler(RequestValidationError, refusals.on_invalid_request)
     app.add_exception_handler(HTTPException, refusals.on_refusal)
     app.add_exception_handler(Exception, refusals.on_fault)
-    for part in (detection, generation, openai, meta, page):
+    for part in (detection, trace, generation, openai, meta, page):
         app.include_router(part.router)
     return app

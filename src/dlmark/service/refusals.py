@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 
 from dlmark.errors import without_secrets
 
-_OWN_ROUTES = ("/v1/detect", "/v1/generate", "/v1/session", "/v1/public-key")
+_OWN_ROUTES = ("/v1/detect", "/v1/trace", "/v1/generate", "/v1/session", "/v1/public-key")
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 

@@ -156,4 +156,5 @@ class Session(BaseModel):
     sees_passages: bool
     sees_scores: bool
     can_generate: bool
+    can_trace: bool
     limit: str = Field(description="On detection, in words.")

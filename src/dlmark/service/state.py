@@ -15,6 +15,7 @@ from dlmark.service.judge import Judge
 from dlmark.service.keys import NOTHING_MARKS, HeldKeys
 from dlmark.service.metrics import Metrics
 from dlmark.service.tokens import Token
+from dlmark.service.tracer import Tracer
 
 if TYPE_CHECKING:
     from dlmark.service.writing.writer import Writer
@@ -28,6 +29,7 @@ class Service:
         self.judge_users: Counter[Judge] = Counter()
         self.retired: list[Judge] = []  # of earlier keys, until their last requests end
         self.writer: Writer | None = None
+        self.tracer: Tracer | None = None
         self.draining = False
         self.stale: list[str] = []  # what could not be read again
         self.metrics.stale.set_function(lambda: bool(self.stale))
@@ -64,6 +66,8 @@ class Service:
     def close(self) -> None:
         if self.writer:
             self.writer.close()
+        if self.tracer:
+            self.tracer.close()
         for judge in (*self.retired, self.judge):
             judge.close()
 

@@ -36,9 +36,10 @@ class Role(StrEnum):
     METRICS = "metrics"
     CHECKER = "checker"  # sees passages, but no scores
     UNMARKED = UNMARKED_ROLE  # may ask for text without the mark
+    TRACE = "trace"  # may look a text up in the answer log, which names customers
 
 
-_USUAL_ROLES = frozenset(Role) - {Role.UNMARKED}
+_USUAL_ROLES = frozenset(Role) - {Role.UNMARKED, Role.TRACE}
 
 
 @dataclass(frozen=True)

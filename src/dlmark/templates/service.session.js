@@ -10,12 +10,13 @@ function showSession(next) {
   $("writing").hidden = !session.can_generate;
   keep("signed in", session.signed_in);
   keepText();
+  document.dispatchEvent(new Event("session"));
 }
 
-function inWords({ name, roles, sees_passages, sees_scores, can_generate, limit }) {
+function inWords({ name, roles, sees_passages, sees_scores, can_generate, can_trace, limit }) {
   const seen = sees_scores ? "verdicts, passages and scores" : sees_passages ? "verdicts and passages, but no scores" : "verdicts, but no passages or scores";
   return `Signed in${name ? ` as ${name}` : ""}. Role${roles.length > 1 ? "s" : ""}: ${roles.join(", ")}. `
-    + `You see ${seen}, for up to ${limit}.${can_generate ? " You can write marked text." : ""}`;
+    + `You see ${seen}, for up to ${limit}.${can_generate ? " You can write marked text." : ""}${can_trace ? " You can trace texts to their answers." : ""}`;
 }
 
 function signOut() {

@@ -10,11 +10,12 @@ from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from dlmark.decoding.serving import ANSWERS_METRIC, Treatment
 from dlmark.detection.detector import detect
-from dlmark.generation.answer_log import Entry, Outcome
+from dlmark.generation.answer_log import Entry, Outcome, user_of
 from dlmark.integrations.sglang.gateway import KEY, SHARE, WATERMARKING
 from dlmark.integrations.sglang.setup import Setup
 
@@ -44,15 +45,19 @@ class Front:
         unfinished: dict[int, _Answer] = {}
         try:
             async with aclosing(answers):
-                each = [] if is_health_check else self._admit(asked, await _carried(http))
-                copies = _copies(asked)
+                body = {} if is_health_check else await _body_of(http)
+                each = [] if is_health_check else self._admit(asked, _carried(body))
+                copies, prompts = _copies(asked), _prompts(asked)
                 async for news in answers:
                     parts = news if isinstance(news, list) else [news]
                     for place, part in enumerate(parts if each else ()):
                         if "meta_info" in part:
                             index = part.get("index", place)
                             got = each[min(index // copies, len(each) - 1)]
-                            await self._note(part, index, got, unfinished, gives_deltas)
+                            prompt = prompts[min(index // copies, len(prompts) - 1)]
+                            id_, given = part["meta_info"]["id"], partial(self._text_of, prompt)
+                            entry = Entry(id_, index, *got, user_of(body), given)
+                            await self._note(part, entry, unfinished, gives_deltas)
                     yield news
         finally:
             for answer in unfinished.values():
@@ -77,23 +82,27 @@ class Front:
     async def _note(
         self,
         part: dict[str, Any],
-        index: int,
-        got: tuple[str | None, Treatment],
+        entry: Entry,
         unfinished: dict[int, _Answer],
         gives_deltas: bool,
     ) -> None:
-        about, log = part["meta_info"], self._setup.log
-        about["watermark"], reason = got[1].to_dict(), about.get("finish_reason")
+        about, log, index = part["meta_info"], self._setup.log, entry.index
+        about["watermark"], reason = entry.treatment.to_dict(), about.get("finish_reason")
         if index not in unfinished:
-            unfinished[index] = _Answer(entry := Entry(about["id"], index, *got))
+            unfinished[index] = _Answer(entry)
             if log and not reason:
                 await asyncio.to_thread(log.begin, entry)
         answer = unfinished[index]
         answer.text = (answer.text if gives_deltas else "") + (part.get("text") or "")
         answer.tokens = about.get("completion_tokens", 0)
         if reason:
-            self._answers.labels(got[0] or "", *got[1].labels).inc()
+            self._answers.labels(entry.caller or "", *entry.treatment.labels).inc()
             self._end(unfinished.pop(index), _outcome(reason))
+
+    def _text_of(self, prompt: str | list[int]) -> str:
+        if isinstance(prompt, str):
+            return prompt
+        return str(self._setup.tokenizer.decode(prompt, skip_special_tokens=False))
 
     def _end(self, answer: _Answer, outcome: Outcome) -> None:
         if self._setup.log:
@@ -108,14 +117,22 @@ class Front:
             _log.exception("the answer log lacks request %s", answer.entry.id)
 
 
-async def _carried(http: Any) -> dict[str, Any]:
-    """Ours in the body, since most routes drop `custom_params`, and all drop `watermarking`."""
+async def _body_of(http: Any) -> dict[str, Any]:
     body = None
     if http is not None:
         with suppress(ValueError, RuntimeError):  # a body that was no JSON
             body = await http.json()
-    if not isinstance(body, dict):
-        return {}
+    return body if isinstance(body, dict) else {}
+
+
+def _prompts(asked: Any) -> list[Any]:
+    """Each is a text or token ids. SGLang prefers the ids, and takes one prompt or a list."""
+    given = getattr(asked, "input_ids", None) or getattr(asked, "text", None) or ""
+    return [given] if isinstance(given, str) or isinstance(given[0], int) else list(given)
+
+
+def _carried(body: dict[str, Any]) -> dict[str, Any]:
+    """Ours in the body, since most routes drop `custom_params`, and all drop `watermarking`."""
     named = body["custom_params"] if isinstance(body.get("custom_params"), dict) else {}
     ours = {name: value for name, value in named.items() if name.startswith("dlmark")}
     return ours if body.get("watermarking") is None else ours | {WATERMARKING: body["watermarking"]}

@@ -20,6 +20,7 @@ from dlmark.marking.open_block import NEEDS_STEERING
 from dlmark.marking.policy import Marking, Plan
 from dlmark.models.chat import titles_of
 from dlmark.models.configs import llada2_version, refuse_llada_2_2
+from dlmark.trace.secrets import WritingSecret
 
 KEY_VARIABLE = "DLMARK_KEY"
 GEMMA, NEMOTRON = "DiffusionGemmaForBlockDiffusion", "NemotronLabsDiffusionModel"
@@ -93,11 +94,15 @@ class Setup:
         is_gemma = GEMMA in config["architectures"]
         settings, marking = _read(document, _OF_RENOISE if is_gemma else ())
         self.sampler = _sampler(settings, model_name, config)
-        self.log = AnswerLog(_path(folder, settings.answer_log)) if settings.answer_log else None
         self.settings, self._marking = settings, marking
-        self.keys = FollowedKeys(_key_source(settings, folder), tokenizer, self._serve)
+        self.keys = FollowedKeys(source := _key_source(settings, folder), tokenizer, self._serve)
+        self.log = None
+        if settings.answer_log:
+            secret = WritingSecret([] if isinstance(source, Key) else [source], self.keys.first.key)
+            self.log = AnswerLog(_path(folder, settings.answer_log), secret)
         vocabulary = self.keys.first.key.vocabulary
         assert vocabulary
+        self.tokenizer = vocabulary.tokenizer
         self.vocabulary_size = len(vocabulary.tokens)
 
     def _serve(self, key: Key, keys: int) -> ServedMarking:

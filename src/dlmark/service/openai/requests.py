@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from dlmark.core.settings import Setting, declared, given
 from dlmark.decoding.settings import Sampling
+from dlmark.generation.answer_log import user_of
 from dlmark.service.schemas import Bounded, Watermarking
 from dlmark.service.writing.messages import Brief
 from dlmark.service.writing.sampling import OPERATORS_ONLY
@@ -80,7 +81,7 @@ class Body(BaseModel):
         if name == "logprobs" and value == 0:  # 0 asks for something, though it equals false
             return value is False
         idle = [None, *_ASKS_NOTHING.get(name, ()), *cls.asks_nothing.get(name, ())]
-        return value in idle or name in _LABELS or name in cls.labels
+        return value in idle or (name in (*_LABELS, *cls.labels) and name not in cls.model_fields)
 
 
 def _field_of(one: Setting) -> tuple[Any, Any]:
@@ -136,6 +137,8 @@ class Asking(Bounded, _Diffusion):
     stream_options: StreamOptions = StreamOptions()
     tag: int | None = Field(None, description="One of the token's. Its own overrides it.")
     watermarking: Watermarking = True
+    user: Any = Field(None, description="The answer log gets a keyed hash of it.")
+    safety_identifier: Any = Field(None, description="Likewise, if there is no `user`.")
 
     @abstractmethod
     def brief(self) -> Brief: ...
@@ -152,6 +155,7 @@ class Asking(Bounded, _Diffusion):
             seed=self.seed,
             tag=self.tag,
             watermarking=self.watermarking,
+            user=user_of(vars(self)),
             stops=self.stop,
             streams=self.stream,
             drafts=self.stream and self.stream_options.include_drafts,

@@ -22,6 +22,7 @@ async def session(service: TheService, caller: TheCaller) -> Session:
         sees_passages=caller.sees_passages,
         sees_scores=caller.sees_scores,
         can_generate=caller.may(Role.GENERATE) and service.writer is not None,
+        can_trace=caller.may(Role.TRACE) and service.tracer is not None,
         limit=str(service.access.quota(caller)),
     )
 

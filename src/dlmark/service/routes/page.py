@@ -36,6 +36,11 @@ async def writing_script() -> Response:
     return Response(template("writing.js").render(), media_type="text/javascript")
 
 
+@router.get("/trace.js")
+async def trace_script() -> Response:
+    return Response(template("trace.js").render(), media_type="text/javascript")
+
+
 @router.get("/page.css")
 async def page_style() -> Response:
     return Response(template("service.css").render(), media_type="text/css")

@@ -61,6 +61,7 @@ class Brief:
     length_is_a_cap: bool = False  # so one above the server's limit is cut, and not refused
     # What the route calls a setting, if not by its own name.
     params: Mapping[str, str] = field(default_factory=dict)
+    user: str | None = field(default=None, repr=False)  # for the log, which gets a hash
     origin: Origin = Origin()
 
 

@@ -36,9 +36,17 @@ class Writing:
         self.id, self.prompt_tokens = brief.origin.id, 0
 
     def add(
-        self, sequence: Sequence, treatment: Treatment, text: SettledText, answer: Answer
+        self,
+        prompt: list[int],
+        sequence: Sequence,
+        treatment: Treatment,
+        text: SettledText,
+        answer: Answer,
     ) -> None:
-        self._entries.append(Entry(self.id, len(self.jobs), self._brief.origin.caller, treatment))
+        brief, decode = self._brief, self._model.vocabulary.tokenizer.decode
+        given = partial(decode, prompt, skip_special_tokens=False)
+        entry = Entry(self.id, len(self.jobs), brief.origin.caller, treatment, brief.user, given)
+        self._entries.append(entry)
         self._unfinished[len(self.jobs)] = answer
         loop, events = self._loop, self._events  # no cycle, so a job's memory is freed at once
 

@@ -46,10 +46,10 @@ class Writer:
         marking: Marking,
         sampling: Mapping[str, Any],
         metrics: Metrics,
+        log: AnswerLog | None = None,
     ) -> None:
         self.model, self.name = model, serving.served_name or model.name
         self.serving, self._operators_marking = serving, marking
-        log = None if serving.answer_log is None else AnswerLog(serving.answer_log)
         self._records = Records(fpr, metrics, log)
         self._defaults = model.settings(**sampling)
         self._defaults.blocks(self._defaults.length)
@@ -112,7 +112,8 @@ class Writer:
                 sequence = self._sequence(prompt.ids, sampling, treatment, seed, row)
                 stops = [*brief.stops, *closings_of(self.model, sequence)]
                 text = self._prompter.text(prompt, stops)
-                writing.add(sequence, treatment.within(sampling.length), text, prompt.answer())
+                within = treatment.within(sampling.length)
+                writing.add(prompt.ids, sequence, within, text, prompt.answer())
 
     def _sequence(
         self,

@@ -1,0 +1,1 @@
+"""Tracing a text to the logged answers that it came from. docs/trace.md describes it."""
