@@ -13,7 +13,7 @@ from dlmark.documents import Row, read_items
 from dlmark.errors import InputError, first_line
 
 _OUR_PROMPTS = Path(__file__).with_name("prompts.txt")
-PARTS = ("prompts", "human", "gsm8k", "bbh")
+PARTS = ("prompts", "human", "finance", "gsm8k", "bbh")
 
 
 class Data:
@@ -72,6 +72,15 @@ class Data:
     def words(self) -> list[str]:
         """What random edits draw from."""
         return " ".join(self.english[:200]).split()
+
+    @cached_property
+    def finance(self) -> list[tuple[str, str]]:
+        """Questions with a person's answer. Own prompts, or a folder without them, give none."""
+        if self._prompts is not None:
+            return []
+        files = [path for path in self._files("prompts/*.jsonl") if "finance_qa" in path.name]
+        rows = [row for path in files for row in self._rows(path)]
+        return [(self._field(row, "input"), row.get("outputs")[0]) for row in rows]
 
     @cached_property
     def gsm8k(self) -> list[tuple[str, str]]:

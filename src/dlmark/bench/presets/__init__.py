@@ -16,6 +16,7 @@ BEYOND = (
     "json-answers",
     "variety",
     "forgery",
+    "trace",
 )
 SPEED = (
     "step",
