@@ -1,6 +1,6 @@
 """Writing samples, and noting how far each token lies below the model's best."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,8 @@ class _Watched(Decoder):
         self._rows = list(rows_of([turn for _, turn in due]))
         return logits
 
-    def step(self) -> list[Sequence]:
-        stepped = super().step()
+    def step(self, resting: Container[Sequence] = ()) -> list[Sequence]:
+        stepped = super().step(resting)
         for one, rows, (positions, before) in zip(stepped, self._rows, self._before, strict=False):
             now = one.ids[positions]
             written = ((now != before) & (now != one.special.mask)).nonzero()[0]

@@ -121,7 +121,7 @@ class PlainSteering:
         scores = self._scores_at(rows, options["token"], plausible)
         options["scores"][:, : scores.shape[1]] = scores
         chosen = rule.choose(self._state, options, standing)
-        return Commit(*options[["position", "token"]][chosen].item(), chosen > 0)
+        return Commit(int(options["position"][chosen]), int(options["token"][chosen]), chosen > 0)
 
     def _scores_at(self, rows: Ints, tokens: Ints, plausible: Plausible) -> Floats:
         """What each token adds now, and may add beside a masked neighbour."""
