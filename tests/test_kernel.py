@@ -63,6 +63,20 @@ def test_the_kernel_steers_as_its_twin_does(monkeypatch, key, options):
     assert compiled.tolist() == write(key, LONG, temperature=0, **options).tolist()
 
 
+def test_so_it_does_where_the_model_loops_and_no_used_cell_may_be_forgotten(monkeypatch):
+    """With one entry for each hash in the kernel's table, about half of such texts differed."""
+
+    def looping(seed):
+        table = torch.randn((60, 60), generator=torch.Generator().manual_seed(seed)) * 4
+        options = {"length": 240, "block_length": 1, "temperature": 0, "guard": False}
+        key = make_key(number=seed)
+        return sample(lambda ids: table[ids.roll(1, 1)], [[0]], mask_id=0, key=key, **options)
+
+    compiled = [looping(seed).tolist() for seed in range(8)]
+    in_the_twin(monkeypatch)
+    assert compiled == [looping(seed).tolist() for seed in range(8)]
+
+
 def test_so_it_does_with_a_real_tokenizer_and_the_guard(monkeypatch):
     key = make_key("layered", MODERNBERT)
     text = (

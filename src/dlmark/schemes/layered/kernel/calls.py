@@ -1,7 +1,6 @@
 """The compiled calls. Each takes all slots that share their tables, in one go."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,7 +93,7 @@ def compile_now() -> None:
     ints, floats = np.zeros((0, 1), np.int64), np.zeros((0, 1), np.float32)
     lists = Shortlists(np.zeros(0, np.int64), ints, floats, floats, ints, floats)
     slots = np.zeros(1, SLOT)
-    shared: Any = slots, NO_TABLES, classes_of(None), np.zeros(0, TURN), lists, lists.positions
+    shared = slots, NO_TABLES, classes_of(None), np.zeros(0, TURN), lists, lists.positions
     step(*shared, np.zeros(0, np.bool_))
     redraft_all(*shared)
     write(slots, 0, NO_TABLES, 0, 0, False)

@@ -190,4 +190,5 @@ def _count(slot: Record, tables: Tables, token: int, sign: int) -> None:
             layer = cell >> CELL_BITS
             rule.credit(slot.steering, layer, sign * excess(slot, cell, shape, layer))
             if layer == PAIRS and slot.tag >= 0:
-                rule.credit(slot.steering, np.int64(TAG), sign * excess(slot, cell, shape, TAG))
+                by_tag = sign * excess(slot, cell, shape, TAG)
+                rule.credit(slot.steering, np.int64(TAG), by_tag)  # type: ignore[arg-type]
