@@ -163,6 +163,8 @@ def bench_options(tmp_path_factory):
         causal,
         "--second-judge",
         causal,
+        "--rewriter",
+        causal,
         "--baseline",
         causal,
         "--entailer",

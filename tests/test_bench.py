@@ -42,6 +42,7 @@ def test_a_preset_writes_its_tables_and_the_report(run, bench_options, out, pres
     monkeypatch.setattr("dlmark.bench.presets.forgery._SCHEMES", ["strict:target_p=none,0.1"])
     monkeypatch.setattr("dlmark.bench.presets.forgery._LENGTH", 40)
     monkeypatch.setattr("dlmark.bench.presets.false_positives._KEYS", 3)
+    monkeypatch.setattr("dlmark.bench.presets.trace._CROWD_FOR_EACH_TEXT", 200)
     status, printed, log = run("bench", preset, "--out", out, *bench_options)
     assert status == 0, log
     result = json.loads((out / "results" / f"{preset}.json").read_bytes())

@@ -61,14 +61,14 @@ class Chain:
     score: float
 
 
-def chains_of(text: Hashed, answer: Hashed) -> list[Chain]:
-    """No two share a word of the text. Each grows from the longest run that is left."""
+def chains_of(text: Hashed, answer: Hashed, near: range) -> list[Chain]:
+    """No two share a word of the text. Each grows from the longest run that is left `near`."""
     ours, theirs = text.words, answer.words
     if (place := _place_of(ours, theirs)) is not None:  # however often either repeats itself
         return [Chain([(word, place + word) for word in range(len(ours))], len(ours))]
     taken: set[int] = set()
     chains = []
-    for length, first, place in sorted(_runs(text, answer), key=lambda run: (-run[0], run)):
+    for length, first, place in sorted(_runs(text, answer, near), key=lambda run: (-run[0], run)):
         free = [step for step in range(length) if first + step not in taken]
         if len(free) < _SEED:
             continue
@@ -85,13 +85,13 @@ def _place_of(part: list[int], whole: list[int]) -> int | None:
     return next((n for n in places if whole[n : n + len(part)] == part), None)
 
 
-def _runs(text: Hashed, answer: Hashed) -> Iterator[tuple[int, int, int]]:
+def _runs(text: Hashed, answer: Hashed, near: range) -> Iterator[tuple[int, int, int]]:
     """The length of each, and where it begins in the text and in the answer."""
     ours, theirs, starts = text.words, answer.words, text.starts
     ends: dict[int, int] = {}  # of the last run, for each shift between the two
     for place, phrase in enumerate(answer.phrases()):
         for first in starts.get(phrase, ()):
-            if ends.get(first - place, 0) <= place:
+            if first in near and ends.get(first - place, 0) <= place:
                 length, most = _SEED, min(len(ours) - first, len(theirs) - place)
                 while length < most and ours[first + length] == theirs[place + length]:
                     length += 1

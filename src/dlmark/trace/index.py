@@ -50,6 +50,7 @@ COMMIT;
 
 
 class Record(NamedTuple):
+    number: int
     facts: logs.Line  # the line, without its fingerprint
     secret: Secret | None
     units: Units | None
@@ -155,12 +156,13 @@ class Index:
         return [record for record in records if record.facts["sha256"] == sha256]
 
     def _records(self, condition: str, value: Any) -> list[Record]:
-        query = f"SELECT facts, secret, fingerprint FROM answers WHERE {condition}"
+        query = f"SELECT number, facts, secret, fingerprint FROM answers WHERE {condition}"
         records = []
-        for facts, secret_id, locked in self._database.execute(query, [value]):
+        for number, facts, secret_id, locked in self._database.execute(query, [value]):
             secret = self._secrets.get(secret_id)
             plain = secret.unlock(locked) if secret else None
-            records.append(Record(json.loads(facts), secret, unpacked(plain) if plain else None))
+            units = unpacked(plain) if plain else None
+            records.append(Record(number, json.loads(facts), secret, units))
         return records
 
     @contextmanager

@@ -28,6 +28,7 @@ class Candidate:
     facts: Line
     secret: Secret
     answer: Hashed
+    near: range  # the words of the text that may come from it
     places: dict[int, int] = field(default_factory=dict)  # in it, of the text's words that it gave
     from_prompt: bool = False
 
@@ -54,7 +55,7 @@ class Attribution:
         matches = [
             _Match(candidate, chain)
             for candidate in candidates
-            for chain in chains_of(text.under[candidate.secret], candidate.answer)
+            for chain in chains_of(text.under[candidate.secret], candidate.answer, candidate.near)
             if chain.score >= _LEAST_SHOWN and _density(chain) >= _LEAST_DENSITY
         ]
         self._shared = _shared_words(matches)

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
 from itertools import compress
@@ -46,10 +47,13 @@ def trace(written: str, index: Index) -> Trace:
 
 
 def _by_fingerprints(text: Text, index: Index) -> Trace:
-    numbers = {number for hashed in text.under.values() for number in _likely(hashed, index)}
+    near: dict[int, list[int]] = {}
+    for hashed in text.under.values():
+        for number, word in _likely(hashed, index):
+            near.setdefault(number, []).append(word)
     candidates = [
-        Candidate(facts, secret, Hashed(units))
-        for facts, secret, units in _distinct(index.records(numbers))
+        Candidate(facts, secret, Hashed(units), _around(near[number], len(units)))
+        for number, facts, secret, units in _distinct(index.records(near))
         if secret and units is not None
     ]
     found = Attribution(text, candidates)
@@ -72,32 +76,43 @@ def _by_fingerprints(text: Text, index: Index) -> Trace:
     )
 
 
-def _likely(text: Hashed, index: Index) -> Iterator[int]:
-    """The numbers of the answers that share the most and the rarest anchors with some stretch."""
+def _around(firsts: list[int], length: int) -> range:
+    """Of stretches that begin at these words, as far as an answer of this length may reach."""
+    return range(min(firsts) - length, max(firsts) + _SEARCHES[-1][0] + length)
+
+
+def _likely(text: Hashed, index: Index) -> Iterator[tuple[int, int]]:
+    """For each stretch, the answers that share the most and the rarest anchors with it.
+
+    Gives an answer's number and the stretch's first word.
+    """
     hashes, places = anchors_of_text(text.units)
     postings = {one: np.array(index.postings(one), np.int64) for one in set(hashes.tolist())}
     for words, count in _SEARCHES:
         stretches: dict[int, set[int]] = {}
         for anchor, stretch in zip(hashes.tolist(), (places // words).tolist(), strict=True):
             stretches.setdefault(stretch, set()).add(anchor)
-        for anchors in stretches.values():
+        for stretch, anchors in stretches.items():
             lists = [postings[anchor] for anchor in anchors]
             weights = [math.log(2 * MOST_POSTINGS / max(1, len(one))) for one in lists]
             numbers, which = np.unique(np.concatenate(lists), return_inverse=True)
             scores = np.bincount(which, np.repeat(weights, list(map(len, lists))))
-            yield from numbers[np.argsort(-scores, kind="stable")[:count]].tolist()
+            best = numbers[np.argsort(-scores, kind="stable")[:count]]
+            yield from ((number, stretch * words) for number in best.tolist())
 
 
 def _likenesses(text: Text, is_free: list[bool], candidates: list[Candidate]) -> list[Likeness]:
     """Terms from the prompt are left out, since any answer to it would have them."""
-    ours = {
-        secret: list(compress(hashed.words, hashed.is_term & np.array(is_free)))
-        for secret, hashed in text.under.items()
-    }
+    terms = {}
+    for secret, hashed in text.under.items():
+        places = np.flatnonzero(hashed.is_term & np.array(is_free)).tolist()
+        terms[secret] = places, [hashed.words[place] for place in places]
     likenesses = []
     for one in candidates:
+        places, ours = terms[one.secret]
+        around = slice(bisect_left(places, one.near.start), bisect_left(places, one.near.stop))
         theirs = list(compress(one.answer.words, one.answer.is_term & ~one.answer.copied))
-        if (alike := similarity(ours[one.secret], theirs)) >= LEAST_SIMILARITY:
+        if (alike := similarity(ours[around], theirs)) >= LEAST_SIMILARITY:
             likenesses.append(Likeness(**_about(one.facts), similarity=round(alike, 2)))
     return sorted(likenesses, key=lambda one: -one.similarity)[:_MOST_LIKENESSES]
 

@@ -41,6 +41,7 @@ _TWINS = str.maketrans(
     "\u03b1\u03b2\u03b5\u03b9\u03ba\u03bf\u03c1\u03c4\u03c7\u2018\u2019\u02bc",
     "abekmhopctyxsijabeikoptx'''",
 )
+_LONGEST_WORD = 256  # to normalise: a pile of accents takes quadratic time
 _JOINTS = re.compile(rf"[-\u2010\u2011\s>{_INVISIBLE}]")
 _BEFORE_A_MARKER = re.compile(r"(?:^|[\r\n\u2028\u2029])(?:[^\S\r\n]|[#*+>|_-]){0,40}\Z")
 _LINE_END = re.compile(r"[ \t]*(?:[\r\n]|\Z)")
@@ -111,4 +112,6 @@ def _form(word: str) -> str:
     """Without hyphens, since one that a line break has brought looks like any other."""
     if word.isascii() and word.isalnum():
         return word.lower()
-    return unicodedata.normalize("NFKC", _JOINTS.sub("", word)).casefold().translate(_TWINS)
+    joined = _JOINTS.sub("", word)
+    plain = unicodedata.normalize("NFKC", joined) if len(joined) <= _LONGEST_WORD else joined
+    return plain.casefold().translate(_TWINS)
