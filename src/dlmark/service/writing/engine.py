@@ -26,7 +26,7 @@ _RETRY_ELSEWHERE = 5  # seconds
 _LAST_STEP_SECONDS = 2
 _SECONDS_BETWEEN_TRIALS = 1
 # A newcomer's whole canvas is read, in a step that nobody can cut short.
-_MOST_NEW_TOKENS = 4096
+_MOST_NEW_TOKENS = 4096  # of one account in one step, unless they are one output's
 
 
 class Job(ABC):
@@ -35,6 +35,7 @@ class Job(ABC):
     def __init__(self, sequence: Sequence) -> None:
         self.sequence, self.arrived = sequence, time.monotonic()
         self.account, self.has_begun = "", False
+        self.is_new = True  # it has had no step since it joined the batch
         self.is_over = False  # it is whole, or nobody waits for it
 
     @abstractmethod
@@ -155,6 +156,7 @@ class Engine:
         failed = self._step(jobs, [job.sequence for job in running if job.account == sits_out])
         self._pace.note(time.monotonic() - began)
         for job in jobs:
+            job.is_new = False
             if job not in failed and job.advance():
                 self._leave(job)
         if len(failed) < len(jobs):
@@ -180,16 +182,16 @@ class Engine:
     def _admit(self) -> None:
         for job in [job for job in self._running if job.is_over]:
             self._leave(job)
-        new_tokens = 0
-        while self._waiting:
+        while ready := self._ready():
             held = Counter(job.account for job in self._running)
             job = min(
-                self._waiting,
-                key=lambda job: (held[job.account], self._last_turns.get(job.account, 0)),
+                ready,
+                key=lambda job: (
+                    held[job.account],
+                    self._last_turns.get(job.account, 0),
+                    job.arrived,
+                ),
             )
-            if new_tokens and new_tokens + len(job.sequence.ids) > _MOST_NEW_TOKENS:
-                return
-            new_tokens += len(job.sequence.ids)
             if len(self._running) >= self._serving.batch_size:
                 [(busiest, most)] = held.most_common(1)
                 if most <= held[job.account] + 1:
@@ -199,8 +201,20 @@ class Engine:
             self._running[job] = self._last_turns[job.account] = now = time.monotonic()
             if not job.has_begun:
                 self._metrics.queue_seconds.observe(now - job.arrived)
-            job.has_begun = True
+            job.has_begun = job.is_new = True
             self._decoder.add(job.sequence)
+
+    def _ready(self) -> list[Job]:
+        """Each account's next job, if it may join now."""
+        new: Counter[str] = Counter()
+        for job in self._running:
+            new[job.account] += len(job.sequence.ids) * job.is_new
+        firsts = {job.account: job for job in reversed(self._waiting)}
+        return [
+            job
+            for account, job in firsts.items()
+            if not new[account] or new[account] + len(job.sequence.ids) <= _MOST_NEW_TOKENS
+        ]
 
     def _pause(self, job: Job) -> None:
         """It keeps its text and its mark, and loses only the model's cache."""
