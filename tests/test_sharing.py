@@ -4,6 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
+from types import SimpleNamespace as Bag
 
 import openai
 import pytest
@@ -16,6 +17,7 @@ import dlmark
 from dlmark.decoding.decoder import Decoder
 from dlmark.generation.outputs import start_sequence
 from dlmark.marking.policy import Marking
+from dlmark.service import middleware
 from dlmark.service.config import Limits
 from dlmark.service.metrics import Metrics
 from dlmark.service.middleware import Gate
@@ -77,6 +79,27 @@ def test_one_caller_holds_at_most_half_of_the_room_for_bodies():
         asyncio.Event(),
     )
     assert asyncio.run(refused()) == [False, False, True, False, False]
+
+
+def test_a_caller_who_collects_refusals_gets_them_late_and_nothing_else(monkeypatch):
+    async def app(scope, _receive, send):
+        await send({"type": "http.response.start", "status": scope["status"]})
+
+    async def nothing(_):
+        pass
+
+    def is_late(token, status):
+        waits = []
+        monkeypatch.setattr(
+            middleware, "asyncio", Bag(sleep=lambda time: nothing(waits.append(time)))
+        )
+        scope = {"type": "http", "headers": [(b"authorization", token)], "status": status}
+        asyncio.run(gate(scope, None, nothing))
+        return bool(waits)
+
+    gate = Gate(app, Limits(), Metrics())
+    assert [is_late(b"a", 429) for _ in range(102)] == [False] * 100 + [True] * 2
+    assert (is_late(b"a", 200), is_late(b"b", 429)) == (False, False)
 
 
 def paced(seconds_for, busy=15, steps=400):

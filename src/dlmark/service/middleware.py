@@ -1,10 +1,11 @@
-"""What every request passes through: limits on its body, and the metrics."""
+"""What every request passes through: limits on its body and on refusals, and the metrics."""
 
 import asyncio
 import time
 from collections import Counter
 
 from fastapi import HTTPException
+from limits import RateLimitItemPerMinute, storage, strategies
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -12,11 +13,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from dlmark.service.config import Limits
 from dlmark.service.metrics import Metrics
 from dlmark.service.refusals import response_to
+from dlmark.service.tokens import digest
 
 _HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 _CLOSE = {"Connection": "close"}
 _SILENT_SECONDS = 10
 _SMALL_BYTES = 2**16  # always let in, so that large uploads cannot shut out a pasted text
+# A refusal spends no quota, but takes the event loop's time. So a caller who collects many gets
+# each further one late, which slows a client that retries at once.
+_REFUSALS, _BYTES_A_REFUSAL = RateLimitItemPerMinute(100), 2**14
+_SECONDS_LATE = 1
 
 
 class Gate:
@@ -26,6 +32,7 @@ class Gate:
         self._room = max(self._most_bytes, int(limits.uploads_megabytes * 2**20))
         self._share = max(self._most_bytes, self._room // 2)  # of one caller
         self._held: Counter[str] = Counter()
+        self._refusals = strategies.FixedWindowRateLimiter(storage.MemoryStorage())
         self._refusal = f"the body is larger than the limit of {self._most_bytes:,} bytes"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -34,7 +41,7 @@ class Gate:
             return
         started, status, received, is_whole = time.perf_counter(), 500, 0, False
         headers = Headers(scope=scope)
-        sender = headers.get("authorization") or str((scope.get("client") or [""])[0])
+        sender = digest(headers.get("authorization") or str((scope.get("client") or [""])[0]))
 
         async def counted_receive() -> Message:  # a chunked body does not state its size
             nonlocal received, is_whole
@@ -56,6 +63,8 @@ class Gate:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
+                if status in (400, 422, 429) and self._is_one_too_many(sender, received):
+                    await asyncio.sleep(_SECONDS_LATE)
                 message["headers"] = [*message.get("headers", ()), *_HEADERS]
             await send(message)
 
@@ -74,6 +83,11 @@ class Gate:
             route = getattr(scope.get("route"), "path", "other")
             self._metrics.requests.labels(route, status).inc()
             self._metrics.seconds.labels(route).observe(time.perf_counter() - started)
+
+    def _is_one_too_many(self, sender: str, size: int) -> bool:
+        """A large body counts as several, but no single one is enough."""
+        cost = min(1 + size // _BYTES_A_REFUSAL, _REFUSALS.amount // 5)
+        return not self._refusals.hit(_REFUSALS, sender, cost=cost)
 
     async def _in_time(self, receive: Receive, started: float) -> Message:
         left = started + self._seconds - time.perf_counter()
