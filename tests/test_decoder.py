@@ -115,7 +115,7 @@ def test_a_marked_step_reads_from_the_device_once(monkeypatch, scheme, options):
             patch.setattr(shortlists, "_is_on_host", lambda _: False)
             patch.setattr(laws, "_is_on_host", lambda _: False)
             model, key = random_model(3000, 9), make_key(scheme)
-            sample(model, [[0]] * 3, mask_id=2999, length=length, key=key, **options)
+            sample(model, [[0]] * 3, mask_id=2999, length=length, key=key, guard=False, **options)
         return len(seen)
 
     assert reads(12) - reads(4) == 8

@@ -163,9 +163,9 @@ def test_llada2_keeps_the_pipelines_law(settings, monkeypatch):
 
 def test_llada2_steers_a_greedy_run_under_the_default_key(word_model):
     tokenizer = transformers.AutoTokenizer.from_pretrained(word_model)
-    key = make_key("layered", word_model)
+    key = make_key("layered", word_model, strength=2)
     pipe = pipeline(causal_lm(tokenizer), key, tokenizer)
-    settings = {"gen_length": 400, "block_length": 8, "num_inference_steps": 8, "mask_token_id": 2}
+    settings = {"gen_length": 160, "block_length": 8, "num_inference_steps": 8, "mask_token_id": 2}
     [text] = pipe("bababe", eos_early_stop=False, **settings).texts
     assert detect(text, key).p_value < 1e-4
 

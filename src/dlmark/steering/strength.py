@@ -11,9 +11,9 @@ LIFTS_THE_LIMITS = (
     "write tokens that have under a tenth of the probability of the model's best."
 )
 
-_RATE = 0.32  # in standard deviations of a cell's score, for each token and a weight of 1
+_RATE = 0.31  # in standard deviations of a cell's score, for each token and a weight of 1
 _FLOOR, _LEAST_FLOOR = 0.1, 1e-5
-_MOST_PRICE = 1.8
+_MOST_PRICE = 1.6
 _OPENING = 24
 _CELLS_PER_TOKEN, _SHORTFALL = 0.85, 7.0
 

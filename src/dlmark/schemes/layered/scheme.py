@@ -22,8 +22,7 @@ from dlmark.steering.strength import MOST_STRENGTH
 
 # Of pairs, the seal and a tag, in what steering earns. Their costs add as their squares do, so the
 # first two cost as much as one layer. A tag comes on top, or a tagged text would be harder to find.
-_WEIGHTS = (0.789, 0.614, 0.8)
-_PAIRS_SHARE = 0.75  # of the level; an edited text has less evidence to spare than a short one
+_WEIGHTS = (0.755, 0.655, 0.8)
 
 
 @dataclass(frozen=True)
@@ -108,8 +107,7 @@ class Layered(Scheme):
             seal_log_p=log_p_of(seal_sum, seal_shape),
         )
         together = log_p_of(pair_sum + seal_sum, pair_shape + seal_shape)
-        paid = best_of(by_pairs, 1 / _PAIRS_SHARE), best_of(together, 1 / (1 - _PAIRS_SHARE))
-        return replace(alone, log_p=min(paid))
+        return replace(alone, log_p=best_of(min(by_pairs, together), self.tries))
 
     def _evidence(self, texts: Sequence[Ints]) -> list[tuple[Ints, Evidence, Evidence]]:
         """Each text's labelled tokens, and its two layers. The texts are hashed as one."""
