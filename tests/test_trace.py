@@ -163,6 +163,7 @@ def test_a_passage_in_a_long_text_is_found_and_the_rest_is_not(traced, human):
     found = traced(f"{human}\n\n{(inside := excerpt('a5', 0, 30))}\n\n{human}")
     assert (ids(found), found.verbatim) == (["a5"], False)
     assert [passage.text for passage in found.passages] == [inside]
+    assert found.caveats == [result.FEW_WORDS]
 
 
 def test_three_words_in_ten_may_be_replaced(traced):

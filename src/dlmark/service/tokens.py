@@ -72,7 +72,7 @@ def make_tokens_if_missing(path: Path) -> None:
         "# Give this one to the programs that ask for text.",
         f"{client} name=client role={Role.GENERATE}",
     ]
-    write_private(path, "".join(f"{line}\n" for line in lines).encode())
+    write_private(path, "".join(f"{line}\n" for line in lines).encode(), exist_ok=True)
 
 
 def read_tokens(path: Path) -> list[Token]:

@@ -12,7 +12,10 @@ RESEMBLANCE = (
     "A resemblance is no finding: a text on the same subject, or another answer to the same "
     "question, can resemble an answer that it does not come from."
 )
-FEW_WORDS = "The text is so short that someone else may well have written the same words."
+FEW_WORDS = (
+    "An answer is named for so few words that they may be a stock phrase, or someone else's too. "
+    "Read the passage before you rely on it."
+)
 BY_WHOLE_HASH = "A line without a fingerprint does not say whether the text was in the prompt."
 NO_ANSWERS = "No logged answer was found in that place, so nothing was searched."
 NOT_TRACED = "That does not show that a person wrote the text: only these logs were searched."

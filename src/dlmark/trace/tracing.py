@@ -164,7 +164,8 @@ def _caveats(found: Trace, coverage: Coverage) -> Iterator[str]:
         passage.copied_words >= IN_A_PASSAGE for passage in found.passages
     ):
         yield result.FROM_PROMPT
-    if any(source.words < IN_A_PASSAGE for source in found.answers):
+    enough = IN_A_PASSAGE if found.verbatim else 2 * IN_A_PASSAGE
+    if any(source.words < enough for source in found.answers):
         yield result.FEW_WORDS
     if found.shared:
         yield result.SHARED

@@ -24,6 +24,7 @@ from dlmark.generation.answer_log import AnswerLog, Entry
 from dlmark.generation.generate import generate
 from dlmark.key import Key
 from dlmark.marking.policy import Marking
+from dlmark.models.base import Model
 from dlmark.trace.index import Index
 from dlmark.trace.result import Trace
 from dlmark.trace.secrets import Secret
@@ -46,7 +47,7 @@ class Material:
 def run(bench: Bench) -> Section:
     pairs = bench.data.finance
     prompts = ([question for question, _ in pairs] or bench.data.prompts)[: 2 * bench.count]
-    arm = Arm(None, options={"length": bench.sampling.get("length", _LENGTH)})
+    arm = Arm(bench.ours, options={"length": bench.sampling.get("length", _LENGTH)})
     answers = bench.texts(arm, len(prompts), prompts)
     reworded = rewriting.rewritten(bench, answers[: 2 * bench.side_count], bench.rewriter)
     english = bench.data.english
@@ -60,7 +61,8 @@ def run(bench: Bench) -> Section:
     total, key = _CROWD_FOR_EACH_TEXT * bench.count, bench.key()
     with tempfile.TemporaryDirectory(dir=bench.out) as scratch:
         tables = among_a_crowd(material, total, key, Path(scratch), bench.rng("trace"))
-        cost = _cost(bench, material, key, Path(scratch))
+        writing = time_of_writing(bench.model(), material.prompts)
+        cost = cost_of_logging(material, key, Path(scratch), writing)
     return Section(
         f"The log holds {len(answers)} answers of {bench.model_name}, spread evenly among "
         f"{total:,} lines. The others come from a chain that follows each word as it is followed "
@@ -197,12 +199,12 @@ def _look_up_time(index: Index, material: Material) -> float:
     return statistics.mean(seconds(partial(look_up, index, text), CPU) for text in texts)
 
 
-def _cost(bench: Bench, material: Material, key: Key, folder: Path) -> Table:
-    model = bench.model()
-    write = partial(generate, model, length=_TIMED_TOKENS, ban_end=True, batch_size=_BATCH)
-    prompts = list(islice(cycle(material.prompts), _BATCH))
-    each = seconds(partial(write, prompts), CPU) / (_BATCH * _TIMED_TOKENS)
-    return cost_of_logging(material, key, folder, each * _LOGGED_TOKENS)
+def time_of_writing(model: Model, prompts: Sequence[str]) -> float:
+    """For one answer in a batch, without the reading of its prompt."""
+    batch = list(islice(cycle(prompts), _BATCH))
+    write = partial(generate, model, batch, ban_end=True, batch_size=_BATCH)
+    _, short, long = (seconds(partial(write, length=n), CPU) for n in (1, 1, 1 + _TIMED_TOKENS))
+    return (long - short) / (_BATCH * _TIMED_TOKENS) * _LOGGED_TOKENS
 
 
 def cost_of_logging(material: Material, key: Key, folder: Path, writing: float) -> Table:
