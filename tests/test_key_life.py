@@ -243,8 +243,13 @@ def test_a_finding_under_a_compromised_key_says_so_and_is_never_confirmed():
     assert spans(found) == {(sound.id, True, None), (other.id, False, LEAK)}
 
     keys = [sound, other, sound.with_state("compromised", since=LEAK)]  # the first is a stale copy
-    leaked = judge(text, keys)
-    assert (leaked.p_value, leaked.compromised_since) == (found.p_value, LEAK)
+    partly = judge(text, keys)  # the sound key's finding stands, though it is the weaker
+    assert (partly.key_id, partly.partly_compromised) == (other.id, True)
+    leaked = judge(strong, keys)
+    assert (leaked.p_value, leaked.compromised_since) == (
+        judge(strong, [sound, other]).p_value,
+        LEAK,
+    )
     assert (leaked.confirmed, LEAK in leaked.caveat) == (False, True)
     assert leaked.verdict == "watermark found, under a compromised key"
     assert judge(list(range(300)), keys) == judge(list(range(300)), [sound, other])

@@ -243,15 +243,16 @@ def test_no_answer_is_lost_that_is_logged_during_forgetting(run, named, folder, 
     write("logs/a", {"gone": prose(9)}, caller="leaving")
     with (folder / "logs" / "a").open("a") as file:
         file.write('{"time": "2026-01-01T00:00:00Z", "caller": "leaving", "ke')
-    lock, server = forgetting.lock, threading.Thread(target=write, args=["logs/a", {"b": B}])
+    copy, server = forgetting._copy, threading.Thread(target=write, args=["logs/a", {"b": B}])
+    answers = [lambda: write("logs/a", {"a": A}), lambda: server.start() or server.join(0.3)]
 
-    def between_two_answers(descriptor):
-        write("logs/a", {"a": A})
-        lock(descriptor)
-        server.start()
-        server.join(0.3)  # it has opened the old file, and waits
+    def with_an_answer_after(*arguments):
+        """The second comes when all is copied, and opens the file that is about to go."""
+        copied = copy(*arguments)
+        answers.pop(0)()
+        return copied
 
-    monkeypatch.setattr(forgetting, "lock", between_two_answers)
+    monkeypatch.setattr(forgetting, "_copy", with_an_answer_after)
     assert "Removed 2" in run("log", "forget", "--answer-log", "logs", "--caller", "leaving")[1]
     server.join()
     assert named(A, B) == ["a", "b"]
