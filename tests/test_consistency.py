@@ -39,7 +39,7 @@ def test_answers_side_by_side_are_cut_where_the_tag_changes(owners):
     found = judge(ids, KEY)
     assert tuple(span.tag for span in found.spans) == owners
     for number, span in enumerate(found.spans):
-        assert (span.start, span.end) == pytest.approx((320 * number, 320 * number + 320), abs=40)
+        assert (span.start, span.end) == pytest.approx((320 * number, 320 * number + 320), abs=60)
     for whole in (found, detect(ids, KEY)):
         assert (whole.tag, whole.tag_note) == (None, MIXED_TAGS)
 

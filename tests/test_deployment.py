@@ -277,7 +277,11 @@ def test_a_token_file_is_read_as_editors_save_it(tmp_path, encoding):
     (path := tmp_path / "tokens").write_bytes(lines.encode(encoding))
     named, bare = read_tokens(path)
     assert (named.name, named.roles, named.tag) == ("b\u00fcro", {Role.SCORES, Role.METRICS}, 7)
-    assert (bare.name, bare.roles, bare.tag) == (None, set(Role) - {Role.UNMARKED}, None)
+    assert (bare.name, bare.roles, bare.tag) == (
+        None,
+        set(Role) - {Role.UNMARKED, Role.TRACE},
+        None,
+    )
 
 
 @pytest.mark.parametrize(

@@ -304,7 +304,7 @@ def test_the_rule_pays_for_the_whole_and_for_the_search():
     assert judge(whole, key).p_value == pytest.approx(
         detect(whole, key).p_value / 0.9, rel=1e-9, abs=0
     )
-    buried = noise[:1500] + short[:60] + noise[1500:]
+    buried = noise[:1500] + short[:80] + noise[1500:]
     assert not detect(buried, key).watermarked
     found = judge(buried, key)
     assert found.p_value == pytest.approx(

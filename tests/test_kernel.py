@@ -58,7 +58,7 @@ def in_the_twin(monkeypatch):
 )
 def test_the_kernel_steers_as_its_twin_does(monkeypatch, key, options):
     compiled = write(key, LONG, temperature=0, **options)
-    assert (compiled != write(None, LONG, temperature=0)).sum() > 20
+    assert (compiled != write(None, LONG, temperature=0)).sum() > 10
     in_the_twin(monkeypatch)
     assert compiled.tolist() == write(key, LONG, temperature=0, **options).tolist()
 

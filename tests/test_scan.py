@@ -188,6 +188,7 @@ def test_a_bad_cell_costs_one_row_and_the_copy_keeps_its_layout(key, marked, tmp
     assert [groups[0].column(number).compression for number in (0, 1)] == list(codecs.values())
 
 
+@pytest.mark.slow
 def test_ray_gives_the_same_files(corpus, key_file, run, ray_environment):
     local, ray = corpus.parent / "local", corpus.parent / "ray"
     status, out, err = run("scan", corpus, local, "--key", key_file, "--clean")

@@ -11,7 +11,7 @@ from scipy import stats
 
 from dlmark import detect
 from dlmark.core import tails
-from dlmark.detection import detector
+from dlmark.detection import tries
 from dlmark.schemes.older import alignment, slots, tables
 
 LEVEL = 0.05
@@ -78,7 +78,7 @@ def test_several_keys_are_paid_for(monkeypatch):
         return [detect(TEXTS["varied"], keys[first : first + 4]) for first in range(0, 1200, 4)]
 
     assert not is_too_often(results())
-    monkeypatch.setattr(detector, "best_of", lambda log_p, _tries: log_p)
+    monkeypatch.setattr(tries, "best_of", lambda log_p, _tries: log_p)
     assert is_too_often(results())
 
 
@@ -86,7 +86,7 @@ def test_several_readings_are_paid_for(monkeypatch, human):
     text = " ".join(human.split()[:80]).upper().replace(" ", "\u00a0")
     keys = [make_key("pair", MODERNBERT, number, streams=1) for number in range(300)]
     assert not is_too_often([detect(text, key) for key in keys])
-    monkeypatch.setattr(detector, "best_of", lambda log_p, _tries: log_p)
+    monkeypatch.setattr(tries, "best_of", lambda log_p, _tries: log_p)
     assert is_too_often([detect(text, key) for key in keys])
 
 
