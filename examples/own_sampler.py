@@ -15,7 +15,7 @@ PROMPT = "The village had changed a great deal since my last visit, and"
 
 
 @torch.no_grad()
-def write(model, tokenizer, prompt, key, length=256, block=4):
+def write(model, tokenizer, prompt, key, length=64, block=4):
     mask = tokenizer.mask_token_id
     *start, separator = tokenizer(prompt).input_ids
     x = torch.tensor([start + [mask] * length])
