@@ -3,6 +3,7 @@
 import html
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -48,6 +49,13 @@ def in_each_release(cases, label=str):
 def in_the_root(monkeypatch):
     """The recorded files name the tiny model by a relative path."""
     monkeypatch.chdir(ROOT)
+
+
+def test_no_recorded_file_depends_on_the_machine_that_wrote_it():
+    absolute = re.compile(rb'"/(tmp|home|root|work|Users)/')
+    files = [path for path in FIRST.rglob("*") if path.is_file()]
+    assert files
+    assert [path for path in files if absolute.search(path.read_bytes())] == []
 
 
 def assert_kept(recorded, now):
