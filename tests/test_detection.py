@@ -19,7 +19,6 @@ from dlmark.core import older_tokenizers
 from dlmark.core.hub import Repo
 from dlmark.core.vocabulary import Vocabulary
 from dlmark.detection.readings import readings
-from dlmark.errors import require_extra
 from dlmark.schemes.older import lattice, lattice_compiled, tables
 
 SCHEMES = ["pair", "gumbel", "redgreen"]
@@ -424,9 +423,3 @@ def test_the_screen_loses_no_passage_and_a_batch_changes_no_result(monkeypatch):
     assert 8 < sum(bool(found.spans) for found in together) < 24
     monkeypatch.setattr(tables, "_LEAST_RISE", 0.2)
     assert [found.spans for found in judge(texts, key)] == [found.spans for found in together]
-
-
-def test_the_hint_for_an_extra_needs_no_checkout():
-    with pytest.raises(ImportError, match=r"-m pip install .*'fastapi>=") as caught:
-        require_extra("serve", "no_such_module")
-    assert "dlmark[" not in str(caught.value)

@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dlmark.core.extras import require_extras
 from dlmark.detection.detector import detect, detect_stream, judge
 from dlmark.detection.result import Detection, Span
-from dlmark.errors import DlmarkError, InputError, KeyFileError, ModelError, require_extra
+from dlmark.errors import DlmarkError, InputError, KeyFileError, ModelError
 from dlmark.key import Key
 
 if TYPE_CHECKING:
@@ -46,5 +47,5 @@ _GENERATION = {
 def __getattr__(name: str) -> Any:
     if name not in _GENERATION:
         raise AttributeError(f"module 'dlmark' has no attribute {name!r}")
-    require_extra("generate", "torch", "transformers")
+    require_extras("generate")
     return getattr(import_module(f"dlmark.{_GENERATION[name]}"), name)

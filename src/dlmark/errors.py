@@ -1,9 +1,6 @@
 """The errors that dlmark raises on purpose. Each message is one line that names the cause."""
 
 import re
-import shlex
-import sys
-from importlib.util import find_spec
 
 # A key's secret, by its field or by its length, and the body of a signing key.
 _SECRET = re.compile(
@@ -46,27 +43,6 @@ class ModelWarning(UserWarning):
 
 class MissingExtraError(DlmarkError, ImportError):
     """An optional part of dlmark is not installed."""
-
-
-def require_extra(extra: str, *modules: str) -> None:
-    for module in modules:
-        if find_spec(module) is None:
-            raise MissingExtraError(
-                f"this needs {module}, which dlmark's {extra} extra has; run: "
-                f"{_command_to_install(extra)}"
-            )
-
-
-def _command_to_install(extra: str) -> str:
-    """It names the packages themselves, so it needs neither a checkout nor dlmark in an index."""
-    from importlib.metadata import PackageNotFoundError, requires
-
-    try:
-        declared = [line.partition(";") for line in requires("dlmark") or ()]
-    except PackageNotFoundError:
-        declared = []
-    wanted = [name.strip() for name, _, when in declared if re.search(f"['\"]{extra}['\"]", when)]
-    return shlex.join([sys.executable, "-m", "pip", "install", *(wanted or [f"dlmark[{extra}]"])])
 
 
 def first_line(error: BaseException) -> str:

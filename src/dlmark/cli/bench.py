@@ -12,8 +12,9 @@ from dlmark.cli import reading
 from dlmark.cli.prompts import read_prompts
 from dlmark.cli.terminal import complain, printable, progress
 from dlmark.core.checks import check_integer
+from dlmark.core.extras import require_extras
 from dlmark.documents import Problem, documents_of
-from dlmark.errors import InputError, require_extra
+from dlmark.errors import InputError
 from dlmark.schemes import scheme_names
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ def add_models(parser: argparse.ArgumentParser, roles: Iterable[str]) -> None:
 
 
 def require() -> None:
-    require_extra("bench", "torch", "matplotlib", "scipy", "pooch", "tabulate")
+    require_extras("bench")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from dlmark.cli import options as shared
 from dlmark.cli.terminal import printable
+from dlmark.core.extras import require_extras
 from dlmark.detection.detector import detect
 from dlmark.detection.result import format_p
-from dlmark.errors import require_extra
 from dlmark.key import Key
 from dlmark.schemes import DEFAULT_SCHEME
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    require_extra("generate", "torch", "transformers", "rich")
+    require_extras("generate", also="rich")
     import numpy as np
     from rich.console import Console
     from rich.live import Live

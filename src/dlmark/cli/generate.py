@@ -10,9 +10,10 @@ from dlmark.cli import options as shared
 from dlmark.cli.flags import add_settings, settings_from
 from dlmark.cli.prompts import PromptRow, read_prompts
 from dlmark.cli.terminal import complain, printable, progress
+from dlmark.core.extras import require_extras
 from dlmark.detection.detector import DEFAULT_FPR
 from dlmark.detection.result import format_p
-from dlmark.errors import InputError, require_extra
+from dlmark.errors import InputError
 from dlmark.generation.settings import Prompting
 from dlmark.marking.policy import Marking
 from dlmark.steering.strength import LIFTS_THE_LIMITS, USUAL_TOKENS
@@ -55,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
     prompting, rows = settings_from(options, Prompting), _prompts(options)
     # Without a key, a column of tags is only data.
     tags = [options.tag if row.tag is None or not key else row.tag for row in rows]
-    require_extra("generate", "torch", "transformers")
+    require_extras("generate")
     from dlmark.generation.generate import generate_stream
 
     name = options.model or (key and key.tokenizer) or shared.DEMO_MODEL

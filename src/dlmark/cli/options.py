@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from dlmark import keyring
 from dlmark.cli.flags import add_settings, settings_from
 from dlmark.cli.terminal import complain
+from dlmark.core.extras import require_extras
 from dlmark.core.loading import Loading
 from dlmark.detection.detector import DEFAULT_FPR
-from dlmark.errors import InputError, require_extra
+from dlmark.errors import InputError
 from dlmark.key import Key
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def add_loading(parser: argparse.ArgumentParser) -> None:
 
 def load(name: str, options: argparse.Namespace, **changes: Any) -> "Model":
     """What the flags say about one model holds for `--model`, and not for a judge."""
-    require_extra("generate", "torch", "transformers")
+    require_extras("generate")
     from dlmark.models import load_model
 
     settings = settings_from(options, Loading)

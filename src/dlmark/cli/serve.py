@@ -14,10 +14,11 @@ from dlmark.cli import options as shared
 from dlmark.cli.flags import add_settings, flag_options, settings_from
 from dlmark.cli.terminal import complain
 from dlmark.core.checks import check_integer, check_number
+from dlmark.core.extras import require_extras
 from dlmark.core.settings import declared, given
 from dlmark.decoding.serving import OPERATORS_SETTINGS, operators_marking
 from dlmark.detection.detector import check_fpr
-from dlmark.errors import InputError, require_extra
+from dlmark.errors import InputError
 from dlmark.marking.policy import Marking
 from dlmark.service.config import Config, Limits
 from dlmark.service.settings import Serving, parse_origins
@@ -145,7 +146,7 @@ def run(options: argparse.Namespace) -> int:
 
 def make_server(options: argparse.Namespace) -> "Server":
     """All that can be checked is checked before the weights are loaded."""
-    require_extra("serve", "fastapi", "uvicorn")
+    require_extras(*(("generate", "serve") if options.model else ("serve",)))
     # Batches are small here, and the other cores have requests and uploads to see to.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     from dlmark.generation.answer_log import AnswerLog

@@ -13,9 +13,10 @@ from tokenizers import Tokenizer
 from dlmark.core import fingerprints, older_tokenizers
 from dlmark.core.arrays import Ints, Words
 from dlmark.core.encoding import Encoded, Encoder
+from dlmark.core.extras import require_extras
 from dlmark.core.hub import Repo, portable_name
 from dlmark.core.labels import label_of, plain_text, weight_of
-from dlmark.errors import ModelError, first_line, require_extra
+from dlmark.errors import ModelError, first_line
 
 _UNSEEN = -1
 
@@ -142,7 +143,7 @@ def _load(repo: Repo) -> Vocabulary:
     if find_spec("transformers") is None:
         if tokenizer := older_tokenizers.build(home):
             return Vocabulary(repo.name, tokenizer, repo.revision)
-        require_extra("generate", "transformers")
+        require_extras("generate")
     tokenizer = Vocabulary.of(load_transformers_tokenizer(home)).tokenizer
     return Vocabulary(repo.name, tokenizer, repo.revision)
 

@@ -10,3 +10,7 @@ vLLM has none. From the source of 0.36, and never run, the way in is:
    it in the state's `remove_request`. Slots are reused, and a mark must outlive preemption.
 4. Replace the compiled masked step with `Watermark.step`.
 """
+
+from dlmark.core.extras import require_extras
+
+require_extras("generate")

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import transformers
 
+from dlmark.core.extras import require_extras
 from dlmark.core.hub import Repo, is_folder
 from dlmark.core.loading import Loading
 from dlmark.core.vocabulary import Vocabulary, home_of_tokenizer, load_transformers_tokenizer
@@ -70,6 +71,8 @@ def load_model(
     is_loaded = isinstance(name, torch.nn.Module)
     if device_map is not None and (device is not None or is_loaded):
         raise ModelError("device_map is for a model that is loaded by name, without a device")
+    if device_map is not None:
+        require_extras("generate", also="accelerate")
     if is_loaded:
         model = _wrap(name, tokenizer, device, dtype, loading)
     else:

@@ -1,13 +1,13 @@
 """PEFT's adapters, and other wrappers around a model."""
 
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from transformers import PreTrainedModel
 
+from dlmark.core.extras import require_package
 from dlmark.core.hub import Repo
-from dlmark.errors import MissingExtraError, ModelError, first_line
+from dlmark.errors import ModelError, first_line
 from dlmark.models.base import Model
 
 _PREFIX = "base_model.model."
@@ -27,8 +27,7 @@ def unwrap(module: Any) -> tuple[Any, Any]:
 
 
 def require_peft(adapter: Repo) -> None:
-    if find_spec("peft") is None:
-        raise MissingExtraError(f"{adapter.name!r} is an adapter, which needs: pip install peft")
+    require_package("peft", f"{adapter.name!r} is an adapter")
 
 
 def attach(adapter: Repo, module: Any, family: type[Model]) -> None:

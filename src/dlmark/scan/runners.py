@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from dlmark.core.extras import require_extras
 from dlmark.core.processes import WorkerError, Workers
-from dlmark.errors import DlmarkError, first_line, require_extra
+from dlmark.errors import DlmarkError, first_line
 from dlmark.scan.plan import Job, Shard
 
 Task = Callable[[Job, Shard], int | None]
@@ -49,7 +50,7 @@ def on_cores(job: Job, workers: int | None) -> Iterator[Run]:
 @contextmanager
 def on_ray(job: Job, address: str) -> Iterator[Run]:
     """`address` is a cluster's, or "local" to start one. Every node must see the same files."""
-    require_extra("ray", "ray")
+    require_extras("ray")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
     import ray.data
