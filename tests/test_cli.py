@@ -49,7 +49,7 @@ def test_keygen_writes_a_private_key_once_and_keeps_its_secret(run, tmp_path):
     status, out, _ = run("keygen", path, "--model", LLADA, "--scheme", "redgreen", "--delta", 2)
     key = Key.load(path)
     assert (status, key.scheme, key.settings.delta) == (0, "redgreen", 2)
-    assert "not exact" in out
+    assert "not distortion-free" in out
     assert key.secret.hex() not in out
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert_one_line_error(run("keygen", path, "--model", LLADA), "never overwritten")
@@ -66,7 +66,7 @@ def test_what_generate_prints_is_found_by_detect(run, new_key, stdin, scheme):
     assert [(line["id"], line["prompt"]) for line in outputs] == [("a", "One"), (1, "Two more")]
     assert all(len(line["token_ids"]) == 48 for line in outputs)
     assert "generating: 100%" in err
-    assert ("not exact" in err) == (scheme == "redgreen") != outputs[0]["exact"]
+    assert ("not distortion-free" in err) == (scheme == "redgreen") != outputs[0]["exact"]
 
     stdin(out)
     status, out, _ = run("detect", "-", "--key", key, "--json")
@@ -101,7 +101,7 @@ def test_a_target_is_met_at_temperature_0_and_is_labelled(run, new_key):
     [output] = json_lines(out)
     assert (output["exact"], output["target_met"]) == (False, True)
     assert output["p_value"] <= 1e-4
-    assert f"{output['pushed']} tokens pushed" in err
+    assert f"steering changed {output['pushed']} tokens" in err
     assert LIFTS_THE_LIMITS in err  # since 48 tokens are few for this target
 
 
@@ -201,7 +201,7 @@ def test_the_demo_shows_unmasking_and_verdicts(run, model):
     assert status == 0
     assert "\u2591" in out
     assert "no watermark found" in rows["unmarked"]
-    for name in ("marked", "marked, 10% of words edited", "greedy, steered"):
+    for name in ("marked", "marked, 10% of words edited", "greedy, marked"):
         assert "  watermark found" in rows[name]
 
 
@@ -223,10 +223,10 @@ def test_calibrate_turns_to_steering_where_sampling_is_too_cold(run, model):
 def test_calibrate_explains_temperature_0(run, new_key, scheme):
     status, out, _ = run("calibrate", "One", "--key", new_key(scheme), "--temperature", 0, *SHORT)
     assert status == 0
-    assert "can leave no mark" in out
-    assert re.search(r"Recommended: --strength [\d.]+, which is not exact; 8 of 8", out)
+    assert "cannot mark at temperature 0" in out
+    assert re.search(r"Recommended: --strength [\d.]+, which is not distortion-free; 8 of 8", out)
     assert LIFTS_THE_LIMITS in out
-    assert "of log probability a token" in out
+    assert "of log probability for each token" in out
 
 
 def test_calibrate_refuses_in_one_line(run, model):

@@ -155,7 +155,7 @@ def test_a_choice_gives_its_entries(bench, choice, names):
         ("eth:count=0", "count must be"),
         ("eth:remasking=nope", "remasking must be"),
         ("eth:delta=much", "delta must be"),
-        ("eth:target_p=0.1", "needs an exact scheme"),
+        ("eth:target_p=0.1", "needs a distortion-free scheme"),
         ("gumbel:every_step=maybe", "true or false"),
         ("pair:target_p=none", "temperature 0"),
         ("layered:policy=exact", "temperature 0"),

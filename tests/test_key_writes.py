@@ -159,5 +159,5 @@ def test_a_full_disk_changes_nothing(run, folder, system, monkeypatch, command):
 def test_keygen_and_info_say_what_a_key_does_to_answers(run, folder, flags, exact, lifts):
     _, made, note = run("keygen", "next.key", "--model", LLADA, *flags)
     _, shown, same_note = run("key", "info", "next.key")
-    assert ("(exact)" in made, "exact        yes" in shown) == (exact, exact)
+    assert ("(distortion-free)" in made, "exact        yes" in shown) == (exact, exact)
     assert (LIFTS_THE_LIMITS in note, LIFTS_THE_LIMITS in same_note) == (lifts, lifts)

@@ -30,7 +30,7 @@ def test_the_example_scheme(run, tmp_path, monkeypatch):
         installed.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
         installed.setattr(schemes, "_known", dict(schemes._known))
         _, out, _ = run("keygen", key, "--model", model, "--scheme", "trigram", "--classes", 999)
-        assert "trigram (exact)" in out
+        assert "trigram (distortion-free)" in out
         assert Key.load(key).settings.classes == 999
 
         for options in ((), ("--temperature", 0, "--target-p", 1e-4)):

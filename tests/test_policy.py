@@ -120,7 +120,7 @@ def test_sglang_warns_at_its_start_of_a_key_that_will_seldom_be_found(sglang, wo
         (EXACT, {"target_p": 1e-6}, "never steers"),
         (EXACT, {"policy": "steer"}, "never steers"),
         (DEFAULT, {"policy": "exact", "strength": 2}, "rules out"),
-        (REDGREEN, {"strength": 2}, "needs an exact scheme"),
+        (REDGREEN, {"strength": 2}, "needs a distortion-free scheme"),
         (REDGREEN, {"policy": "exact"}, "never is"),
     ],
 )

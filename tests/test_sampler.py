@@ -144,7 +144,7 @@ def test_the_papers_sampler_is_found_and_labelled():
         ({"key": make_key("pair"), "every_step": True}, "gumbel"),
         ({"key": make_key("pair"), "tag": 1}, "no tags"),
         ({"key": make_key("pair", tags=4), "tag": 4}, "0 to 3"),
-        ({"key": make_key("redgreen"), "target_p": 0.01}, "needs an exact scheme"),
+        ({"key": make_key("redgreen"), "target_p": 0.01}, "needs a distortion-free scheme"),
         ({"tag": 1}, "need a key"),
         ({"temperature": float("nan")}, "temperature"),
         ({"remasking": "best"}, "remasking"),

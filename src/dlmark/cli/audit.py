@@ -8,7 +8,7 @@ from dlmark.cli import options as shared
 from dlmark.cli.flags import add_settings, settings_from
 from dlmark.cli.terminal import complain, printable, progress
 from dlmark.core.checks import check_integer
-from dlmark.detection.detector import DEFAULT_FPR, check_fpr
+from dlmark.detection.detector import check_fpr
 from dlmark.errors import InputError
 from dlmark.generation.settings import Prompting
 from dlmark.marking.policy import Marking
@@ -20,11 +20,11 @@ _HELPERS = ("judge", "rewriter", "translator")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", metavar="PROMPTS", nargs="+", help="a file for each kind of use, as for generate")
-    add("--key", metavar="KEYFILE", help=f"default: {shared.KEY_VARIABLE}")
-    add("--model", metavar="NAME", help="default: the key's")
+    add("--key", metavar="KEYFILE", help=shared.KEY_HELP)
+    add("--model", metavar="NAME", help="the model to test (default: the key's)")
     add("--out", metavar="FOLDER", type=Path, default=Path("audit"), help="(default: %(default)s)")
-    add("--count", metavar="N", type=int, default=_COUNT, help="from each file (default: 200)")
-    add("--fpr", metavar="P", type=float, default=DEFAULT_FPR, help="(default: %(default)s)")
+    add("--count", metavar="N", type=int, default=_COUNT, help="prompts of a file (default: 200)")
+    shared.add_fpr(parser)
     bench.add_attack(parser, f"on {_SIDE_COUNT} answers: remasked, translated, rewritten or all")
     bench.add_texts(parser, "data (default: public human texts, which are fetched)")
     bench.add_models(parser, _HELPERS)

@@ -1,4 +1,4 @@
-"""Recommend a strength for your model and prompts, or an exact mark if that is enough."""
+"""Recommend a strength for your model and prompts, or the exact policy if that is enough."""
 
 import argparse
 import hashlib
@@ -11,7 +11,7 @@ from dlmark.cli.flags import add_settings, settings_from
 from dlmark.cli.prompts import read_prompts
 from dlmark.cli.terminal import progress
 from dlmark.core.checks import check_integer
-from dlmark.detection.detector import DEFAULT_FPR, check_fpr
+from dlmark.detection.detector import check_fpr
 from dlmark.errors import InputError
 from dlmark.generation.settings import Prompting
 from dlmark.key import Key
@@ -27,22 +27,26 @@ _FEWEST_OUTPUTS = 8
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("prompt", metavar="PROMPT", nargs="*", help="a few that are typical of your use")
-    add("--prompts", metavar="FILE", help="as for generate")
+    add("prompt", metavar="PROMPT", nargs="*", help="a few prompts that are typical of your use")
+    add("--prompts", metavar="FILE", help="a file of prompts, as for generate")
     add("--field", default="prompt", help="the column of --prompts (default: %(default)s)")
-    add("--model", metavar="NAME", help=f"default: the key's, or else {shared.DEMO_MODEL}")
+    add("--model", metavar="NAME", help=shared.MODEL_HELP)
     marking = parser.add_mutually_exclusive_group()
-    marking.add_argument("--key", metavar="KEYFILE", help="default: a throwaway key")
+    marking.add_argument("--key", metavar="KEYFILE", help="a key file (default: a throwaway key)")
     marking.add_argument("--scheme", choices=scheme_names(), default=DEFAULT_SCHEME)
     add(
         "--tokens",
         metavar="N",
         type=int,
-        help=f"within which an output must be found (default: {USUAL_TOKENS})",
+        help=f"the length at which answers must be found (default: {USUAL_TOKENS})",
     )
-    add("--fpr", metavar="P", type=float, default=DEFAULT_FPR, help="(default: %(default)s)")
+    shared.add_fpr(parser)
     add(
-        "--rate", metavar="SHARE", type=float, default=0.9, help="of outputs to find (default: 0.9)"
+        "--rate",
+        metavar="SHARE",
+        type=float,
+        default=0.9,
+        help="the share of answers that must be found (default: 0.9)",
     )
     add(
         "--judge",
@@ -85,7 +89,7 @@ def run(options: argparse.Namespace) -> int:
     if "steps" not in sampling:
         sampling.setdefault("length", tokens)
     if tokens > (length := model.settings(**sampling).length):
-        raise InputError(f"--tokens is more than an output has; raise --length above {length}")
+        raise InputError(f"--tokens is more than an answer has; raise --length above {length}")
 
     def write(name: str, key: Key | None, settings: dict[str, Any]) -> list["Output"]:
         with progress(name) as advance:
@@ -119,33 +123,34 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _describe(needs: list["Need"], fpr: float, tokens: int) -> None:
-    print(f"Tokens needed for a detection at p <= {fpr:g}, from {needs[0].outputs} outputs each:\n")
+    print(f"Tokens needed for a detection at p <= {fpr:g}, from {needs[0].outputs} answers each:\n")
     print(f"{'':32}{'typical':>12}{'worst':>12}   found in the first {tokens}")
     for need in needs:
         typical, most = (
             count or "no evidence" for count in (need.typical_tokens, need.most_tokens)
         )
         print(f"{need.variant:32}{typical:>12}{most:>12}   {need.found} of {need.outputs}")
-    print("\nCounts past an output's length are extrapolated. Edits raise the need.")
+    print("\nCounts past an answer's length are extrapolated. Edits raise the need.")
     if not needs[0].exact:
-        print("At temperature 0, an exact scheme can leave no mark.")
+        print("The exact policy was not tried, because it cannot mark at temperature 0.")
 
 
 def _recommend(needs: list["Need"], rate: float) -> None:
     [best] = [need for need in needs if need.recommended]
-    found = f"{best.found} of {best.outputs} outputs were found"
-    print(f"\nRecommended: {best.variant}, which is {'' if best.exact else 'not '}exact; {found}.")
+    found = f"{best.found} of {best.outputs} answers were found"
+    kind = "distortion-free" if best.exact else "not distortion-free"
+    print(f"\nRecommended: {best.variant}, which is {kind}; {found}.")
     print("Give that to generate or serve, or to keygen.", end=" ")
-    print("An exact mark is seldom confirmed." if best.exact else "The default strength is 1.")
+    print("Its texts are seldom confirmed." if best.exact else "The default strength is 1.")
     if best.strength is None:
         return
     if best.strength > 1:
         print(LIFTS_THE_LIMITS)
     rise = best.log_perplexity_rise
     print(
-        f"It changed {best.pushed_share:.0%} of the commits, and gave up "
-        f"{best.log_probability_per_token:.2f} of log probability a token"
+        f"Steering changed {best.pushed_share:.0%} of the tokens, and gave up "
+        f"{best.log_probability_per_token:.2f} of log probability for each token written"
         + (". --judge adds perplexity." if rise is None else f"; log perplexity {rise:+.2f}.")
     )
     if best.found < rate * best.outputs:
-        print(f"That is still short of {rate:.0%}: these outputs are too short or too determined.")
+        print(f"That is still short of {rate:.0%}: these answers are too short or too predictable.")

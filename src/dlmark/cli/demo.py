@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", metavar="NAME", default=shared.DEMO_MODEL, help="(default: %(default)s)"
     )
-    parser.add_argument("--prompt", default=_PROMPT)
+    parser.add_argument("--prompt", default=_PROMPT, help="the text to continue")
     parser.add_argument(
         "--length", metavar="N", type=int, default=256, help="(default: %(default)s)"
     )
@@ -82,9 +82,11 @@ def run(options: argparse.Namespace) -> int:
         console.print(prompt + Text(printable(text), style="not dim"))
         return text
 
-    marked = write("Unmasking with the default watermark (steered, so not exact)", key)
+    marked = write("Unmasking with the default watermark", key)
     unmarked = write("Unmasking without it", None)
-    greedy = write("The same key, greedy and as sharp as a real model", key, **_GREEDY)
+    greedy = write(
+        "The same key, with greedy decoding and logits as peaked as a real model's", key, **_GREEDY
+    )
     pool = unmarked.split() or ["word"]
     texts = {
         "marked": marked,
@@ -92,7 +94,7 @@ def run(options: argparse.Namespace) -> int:
         "marked, 10% of words edited": EDITS["10% mixed"](marked, rng, pool),
         "marked, first third cut": cut_start(marked, rng, pool, share=1 / 3),
         "marked, in upper case": marked.upper(),
-        "greedy, steered": greedy,
+        "greedy, marked": greedy,
         "greedy, 10% of words edited": EDITS["10% mixed"](greedy, rng, pool),
     }
     table = Table("Text", "Verdict, from the text and key", "p-value", "Seal", box=None)

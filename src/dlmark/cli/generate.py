@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument(
-        "prompt", metavar="PROMPT", nargs="?", help="- reads it from standard input"
+        "prompt", metavar="PROMPT", nargs="?", help="what to ask; - reads it from standard input"
     )
     source.add_argument(
         "--prompts",
@@ -34,10 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="JSON Lines, CSV, or one prompt a line; - is standard input",
     )
     marking = parser.add_mutually_exclusive_group()
-    marking.add_argument("--key", metavar="KEYFILE", help=f"default: {shared.KEY_VARIABLE}")
-    marking.add_argument("--no-watermark", action="store_true")
+    marking.add_argument("--key", metavar="KEYFILE", help=shared.KEY_HELP)
+    marking.add_argument("--no-watermark", action="store_true", help="write unmarked text")
     add = parser.add_argument
-    add("--model", metavar="NAME", help=f"default: the key's, or else {shared.DEMO_MODEL}")
+    add("--model", metavar="NAME", help=shared.MODEL_HELP)
     add("--json", action="store_true", help="print JSON Lines")
     add("--field", default="prompt", help="the column of --prompts (default: %(default)s)")
     add_settings(parser, "prompts", Prompting)
@@ -84,7 +84,7 @@ def run(options: argparse.Namespace) -> int:
     if key and Marking(**marking).plan(key).lifts_limits(model.settings(**sampling).length):
         complain(f"note: {LIFTS_THE_LIMITS}")
     elif not exact:
-        complain("note: this mode is not exact: it changes the law of the model's outputs")
+        complain("note: this mark is not distortion-free: it can change what the model writes")
     return 0
 
 
@@ -125,9 +125,9 @@ def _remark(id_: str | int, output: "Output", tag: int | None) -> None:
         met = "met" if output.target_met else "NOT met"
         if output.guarded and not output.target_met:
             met += f"; {output.guarded} tokens have one right form, and were left alone"
-        complain(f"output {id_}: {output.pushed} tokens pushed, p = {p}, target {met}")
+        complain(f"answer {id_}: steering changed {output.pushed} tokens, p = {p}, target {met}")
     if found.p_value > DEFAULT_FPR and not output.target_met:
-        why = "what helps: a longer output, a higher --temperature, or --policy steer (not exact)"
+        why = "it needs a longer answer, a higher --temperature, or steering"
         if output.pushed is not None:
             why = (
                 f"it takes about {USUAL_TOKENS} tokens of free text, since the mark leaves the "
@@ -135,8 +135,8 @@ def _remark(id_: str | int, output: "Output", tag: int | None) -> None:
                 "shorter ones, but changes answers more"
             )
         complain(
-            f"warning: output {id_} carries too little evidence to be found (p = {p} from "
+            f"warning: answer {id_} carries too little evidence to be found (p = {p} from "
             f"{found.tokens} tokens); {why}"
         )
     elif tag is not None and found.tag != tag:
-        complain(f"warning: output {id_} is too weak for its tag to be read; a longer output helps")
+        complain(f"warning: answer {id_} is too weak for its tag to be read; a longer one helps")

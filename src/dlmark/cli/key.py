@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         return command.add_argument
 
     add = action("info", "Show all of a key but its secret. Its tokenizer is not loaded.", _info)
-    add("key", metavar="KEYFILE", nargs="*", help=f"or a folder; else {shared.KEY_VARIABLE}")
+    add("key", metavar="KEYFILE", nargs="*", help=shared.KEY_HELP)
     add("--json", action="store_true", help="print JSON Lines")
     for name, (state, about) in _CHANGES.items():
         add = action(name, about, _change, state=state, since=None)
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             about = "the first day on which others may have held it"
             add("--since", metavar="YYYY-MM-DD", required=True, help=about)
     add = action("keep", "Copy a key's tokenizer to KEYFILE.tokenizer, for good.", _keep)
-    add("key", metavar="KEYFILE", nargs="+", help="or a folder")
+    add("key", metavar="KEYFILE", nargs="+", help="a key file, or a folder of *.key")
     add("--tokenizer", metavar="NAME", help="where the tokenizer is, if not where the key says")
     about = "Replace the key that signs receipts. Earlier receipts stay valid."
     add = action("rotate-signing", about, _rotate_signing)

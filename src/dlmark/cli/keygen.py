@@ -18,15 +18,15 @@ _PREFIX = "setting "  # keeps a plug-in's names apart from our own options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("keyfile", metavar="KEYFILE", help="a new file; an existing one is never overwritten")
-    add("--model", metavar="NAME", required=True, help="a hub name or a folder")
+    add("--model", metavar="NAME", required=True, help="a name on Hugging Face, or a folder")
     add("--revision", metavar="REV", help="a branch, tag or commit; the key remembers the commit")
-    add("--stage", action="store_true", help="only detect with it, until dlmark key mark")
+    add("--stage", action="store_true", help="use it only to detect, until dlmark key mark")
     choice = parser.add_mutually_exclusive_group().add_argument
     choice("--scheme", choices=scheme_names(), help=f"(default: {DEFAULT_SCHEME})")
     choice(
         "--profile",
         choices=PROFILES,
-        help="robust, when steered, best outlasts rewording; strict is hard to forge",
+        help="older keys: robust, when steered, best survives paraphrasing; strict resists forgery",
     )
     owners: dict[str, dict[str, Setting]] = {}
     for name in scheme_names():
@@ -62,11 +62,11 @@ def run(options: argparse.Namespace) -> int:
     key = Key.create(scheme, options.model, revision=options.revision, **settings)
     key = key.with_state("detecting") if options.stage else key
     key.save(options.keyfile)
-    is_steered = key.engine.policy == "steer"
-    exact = "steered, not exact" if is_steered else "exact" if key.engine.exact else "not exact"
+    kind = "distortion-free" if key.engine.exact else "not distortion-free"
+    kind = "steers, so not distortion-free" if key.engine.policy == "steer" else kind
     print(
         one_line(
-            f"Wrote {options.keyfile}: key {key.id}, {key.scheme} ({exact}), for {key.tokenizer}"
+            f"Wrote {options.keyfile}: key {key.id}, {key.scheme} ({kind}), for {key.tokenizer}"
         )
     )
     print("Keep it secret, and back it up: without it, nothing it marked can be detected.")

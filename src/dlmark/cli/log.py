@@ -19,7 +19,7 @@ from dlmark.trace.secrets import Secret, known_secrets
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
-    about = "Bring the index up to date now, which trace would else do first."
+    about = "Bring the index up to date now, so that the next trace need not wait."
     command = actions.add_parser("index", help=about, description=about)
     command.set_defaults(act=_index)
     add_keys(command)
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_keys(parser: argparse.ArgumentParser) -> None:
-    about = f"or a folder of *.key, as the server has it (default: {shared.KEY_VARIABLE})"
+    about = f"{shared.KEY_HELP}; name it as the server does"
     parser.add_argument("--key", metavar="KEYFILE", action="append", help=about)
 
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 DEMO_MODEL = "answerdotai/ModernBERT-base"
 KEY_VARIABLE = "DLMARK_KEY"
+KEY_HELP = f"a key file, or a folder of *.key (default: the key's JSON in {KEY_VARIABLE})"
+MODEL_HELP = f"a name on Hugging Face, or a folder (default: the key's, or else {DEMO_MODEL})"
 _OF_ONE_MODEL = ("revision", "family", "tuning", "cache")
 
 
@@ -27,20 +29,19 @@ def add_detection(parser: argparse.ArgumentParser) -> None:
         "--key",
         metavar="KEYFILE",
         action="append",
-        help=f"or a folder of *.key; repeat it to try several keys (default: {KEY_VARIABLE})",
+        help=f"{KEY_HELP}; repeat it to try several keys",
     )
-    parser.add_argument(
-        "--fpr",
-        metavar="P",
-        type=float,
-        default=DEFAULT_FPR,
-        help="false-positive rate (default: %(default)s)",
-    )
+    add_fpr(parser)
     parser.add_argument(
         "--tokenizer",
         metavar="NAME",
         help="where the key's tokenizer is, if not where the key says",
     )
+
+
+def add_fpr(parser: argparse.ArgumentParser) -> None:
+    about = "the false-positive rate to allow (default: %(default)s)"
+    parser.add_argument("--fpr", metavar="P", type=float, default=DEFAULT_FPR, help=about)
 
 
 def read_keys(paths: Sequence[str] | None) -> dict[str, Key]:

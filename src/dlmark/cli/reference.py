@@ -18,6 +18,23 @@ from dlmark.marking.policy import Marking
 from dlmark.schemes import BUILT_IN
 
 _NOTICE = "Written by `python -m dlmark.cli.reference`; change the declarations instead."
+_SETTINGS = """\
+This page lists every setting and all of the Python API. The [glossary](glossary.md) explains the
+words, and `dlmark COMMAND --help-all` lists a command's other options.
+
+## Settings
+
+Each setting is both a keyword in Python and a flag of the command, so `block_length=32` is
+`--block-length 32`. Passing `None` keeps the default. The tables give the defaults of `sample`, and
+[each model has its own](models.md#defaults).
+A key's settings go to `dlmark keygen` or `Key.create`."""
+_PYTHON = """\
+## Python
+
+`Key`, the detectors and the errors need no extra. Everything else needs the `generate` extra.
+[Detection](detection.md#verdicts) explains the fields of a result, and
+[models](models.md#adapters) shows the adapters for other libraries. A method that is not listed
+here is internal, and may change in any release."""
 # What is public, with the members of each class. Any other name may change in any release.
 PUBLIC = {
     "Key": "create load from_json to_json save keep_tokenizer with_state with_tokenizer id",
@@ -53,9 +70,7 @@ def reference() -> str:
 
     parts = [
         f"# Reference\n\n<!-- {_NOTICE} -->",
-        "## Settings\n\nEach is a keyword in Python and a flag of the command: `block_length` is "
-        "`--block-length`.\nA keyword that is `None` keeps its default. The tables give the "
-        "defaults of `sample`;\n[each model has its own](models.md#defaults).",
+        _SETTINGS,
     ]
     groups: dict[str, Any] = {one.__name__: one for one in (Sampling, Marking, Prompting, Loading)}
     groups |= {f"Keys of `{scheme.name}`": scheme.Settings for scheme in BUILT_IN}
@@ -66,10 +81,7 @@ def reference() -> str:
         ]
         head = ["| Setting | Default | Values | Meaning |", "|---|---|---|---|"]
         parts += [f"### {title}", "\n".join([*head, *rows])]
-    parts.append(
-        "## Python\n\nThe adapters in `dlmark.integrations` are in [models](models.md#adapters).\n"
-        "A method that is not listed here is internal, and may change in any release."
-    )
+    parts.append(_PYTHON)
     for name, members in PUBLIC.items():
         thing = getattr(dlmark, name)
         parts += [f"### `dlmark.{name}`", *_describe(name, thing)]

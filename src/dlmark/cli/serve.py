@@ -35,91 +35,95 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         type=int,
         default=8000,
-        help="0 takes a free one (default: %(default)s)",
+        help="the port to listen on; 0 takes a free one (default: %(default)s)",
     )
-    add("--host", default="127.0.0.1", help="(default: %(default)s)")
+    add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add(
         "--tokens",
         metavar="FILE",
         type=Path,
-        help="lines of TOKEN [name=] [role=] [tag=] ...; made if missing (default: KEYFILE.tokens)",
+        help="the file of bearer tokens, which is made if missing (default: KEYFILE.tokens)",
     )
     add(
         "--signing-key",
         metavar="FILE",
         type=Path,
-        help="Ed25519, as PEM; made if missing (default: KEYFILE.signing)",
+        help="the key that signs receipts, which is made if missing (default: KEYFILE.signing)",
     )
-    add("--trust-proxy", metavar="ADDRESSES", help="take the caller's address from these proxies")
+    add(
+        "--trust-proxy",
+        metavar="ADDRESSES",
+        help="take the caller's address from these reverse proxies",
+    )
     add(
         "--cors-origins",
         metavar="ORIGINS",
         help="let pages from these origins call it: https://a.example,https://b.example or *",
     )
-    add("--model", metavar="NAME", help="let token holders generate, with the key that marks")
+    add("--model", metavar="NAME", help="also write marked text with this model")
     about = "the answer log, or a folder of them, for the role trace (default: --answer-log)"
     add("--trace-log", metavar="LOG", type=Path, help=about)
-    add("--index", metavar="FILE", type=Path, help="of those logs (default: beside them)")
+    add("--index", metavar="FILE", type=Path, help="the index of those logs (default: beside them)")
     add = parser.add_argument_group("limits").add_argument
     add(
         "--anonymous-rate",
         metavar="RATE",
         default=Limits.anonymous_rate,
-        help="texts for each address (default: %(default)s)",
+        help="texts that one address may check (default: %(default)s)",
     )
     add(
         "--token-rate",
         metavar="RATE",
         default=Limits.token_rate,
-        help="texts for each token (default: %(default)s)",
+        help="texts that one bearer token may check (default: %(default)s)",
     )
     add(
         "--checker-rate",
         metavar="RATE",
         default=Limits.checker_rate,
-        help="texts for each token with the role checker (default: %(default)s)",
+        help="texts that one token with the role checker may check (default: %(default)s)",
     )
     add(
         "--body-megabytes",
         metavar="N",
         type=float,
         default=Limits.body_megabytes,
-        help="(default: %(default)s)",
+        help="the largest body of a request (default: %(default)s)",
     )
     add(
         "--upload-seconds",
         metavar="N",
         type=float,
         default=Limits.upload_seconds,
-        help="to send one body (default: %(default)s)",
+        help="the time to send one body (default: %(default)s)",
     )
     add(
         "--uploads-megabytes",
         metavar="N",
         type=float,
         default=Limits.uploads_megabytes,
-        help="of all bodies held at one time (default: %(default)s)",
+        help="the size of all bodies held at one time (default: %(default)s)",
     )
     add(
         "--job-seconds",
         metavar="N",
         type=float,
         default=Limits.job_seconds,
-        help="for a file or a long text (default: %(default)s)",
+        help="the time to read a file or judge a long text (default: %(default)s)",
     )
     add(
         "--job-megabytes",
         metavar="N",
         type=int,
         default=Limits.job_megabytes,
-        help="likewise (default: %(default)s)",
+        help="the memory for such a job (default: %(default)s)",
     )
     add(
         "--drain-seconds",
         metavar="N",
         type=float,
         default=25,
-        help="that requests may take to finish after SIGTERM (default: %(default)s)",
+        help="the time that requests have to finish after SIGTERM (default: %(default)s)",
     )
     add = parser.add_argument_group("marking").add_argument
     for one in declared(Marking):

@@ -12,7 +12,12 @@ from dlmark.documents.base import decode, read_whole
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("receipt", metavar="RECEIPT", type=Path, help="one, or all those of a table")
+    add(
+        "receipt",
+        metavar="RECEIPT",
+        type=Path,
+        help="a receipt, a list of them, or the service's answer",
+    )
     add(
         "content",
         metavar="CONTENT",
@@ -25,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         required=True,
         action="append",
-        help="one or several; get them from the operator, not with the receipt",
+        help="the service's public keys; get them from its operator, never with the receipt",
     )
     add("--json", action="store_true", help="print the signed fields")
 

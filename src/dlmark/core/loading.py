@@ -10,7 +10,9 @@ class Loading(Settings):
     """How a model is loaded."""
 
     revision: str | None = setting(
-        None, "a branch, tag or commit of the hub; else the key's, for the key's model", "REV"
+        None,
+        "a branch, tag or commit on Hugging Face; the key's model defaults to the key's",
+        "REV",
     )
     family: str = setting(
         "auto",
@@ -36,18 +38,22 @@ class Loading(Settings):
         "whether it was trained on its chat template, where its files do not say",
         choices=("auto", "base", "chat"),
     )
-    device: str | None = setting(None, "such as cpu or cuda:0; else the accelerator, if any")
+    device: str | None = setting(
+        None, "such as cpu or cuda:0; by default, the accelerator if there is one"
+    )
     device_map: str | None = setting(
         None,
         "spread the layers over all devices, in place of device",
         choices=("auto", "balanced", "balanced_low_0", "sequential"),
     )
     dtype: str | None = setting(
-        None, "else the checkpoint's", choices=("float32", "bfloat16", "float16")
+        None,
+        "the precision of the weights; by default, the checkpoint's",
+        choices=("float32", "bfloat16", "float16"),
     )
     cache: bool = setting(
         False,
-        "under full attention, keep keys and values outside the block; faster, and approximate",
+        "give a model with full attention a KV cache, which is faster but approximate",
     )
     trust_remote_code: bool = setting(False, "run the model's own code")
     preset: str = setting(

@@ -14,7 +14,7 @@ def same_choice(
     threshold: float | None = None,
     quota: Tensor | int = 1,
 ) -> Tensor:
-    """Rule 1: the tokens that would have left the choice of positions as it is.
+    """The tokens that would have left the choice of positions as it is.
 
     token_confidence  [chosen, vocabulary]: the confidence that each token would have had
     confidence        [rows, positions]: that of the candidates, -inf where out of the running
@@ -34,7 +34,7 @@ def same_choice(
         if over_quota.any():
             warnings.warn(
                 "more positions were chosen than the quota; pass quota= if they are the best few, "
-                "or threshold= if they cleared one, for otherwise the draw may not be exact",
+                "or threshold= if they cleared one, for otherwise the draw may be distorted",
                 stacklevel=2,
             )
         return eligible

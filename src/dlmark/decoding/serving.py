@@ -131,8 +131,8 @@ class ServedMarking:
         if not self.usual.needs_randomness:
             return None
         return (
-            f"key {self.key.id} does not steer here, so greedy requests are refused, and a sharp "
-            "model leaves the mark so little room that it will seldom be found; check with dlmark "
+            f"key {self.key.id} does not steer here, so greedy requests are refused, and the "
+            "mark will seldom be found if the model is sure of its words; check with dlmark "
             "calibrate, or set the policy to steer"
         )
 

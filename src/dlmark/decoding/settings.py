@@ -20,24 +20,40 @@ _MOST = 1e30  # of a factor; more would overflow the logits
 class Sampling(Settings):
     """How to sample. Each model has its own defaults."""
 
-    length: int = setting(128, "tokens to write", least=1, most=MOST_TOKENS)
+    length: int = setting(128, "the most tokens to write", least=1, most=MOST_TOKENS)
     steps: int | None = setting(
-        None, "over the whole run; else one for each token", least=1, most=MOST_TOKENS
+        None,
+        "denoising steps for the whole answer; by default, one for each token",
+        least=1,
+        most=MOST_TOKENS,
     )
     block_length: int | None = setting(
-        None, "tokens in a block; else there is one block", least=1, most=MOST_TOKENS
+        None,
+        "the tokens in each block; without it, the answer is one block",
+        least=1,
+        most=MOST_TOKENS,
     )
-    temperature: float = setting(1.0, "0 is greedy", "T", least=0, most=_MOST)
-    remasking: str = setting("low_confidence", "which masks come first", "ORDER", choices=ORDERS)
+    temperature: float = setting(
+        1.0, "the sampling temperature; 0 is greedy decoding", "T", least=0, most=_MOST
+    )
+    remasking: str = setting(
+        "low_confidence", "the order in which masks are filled", "ORDER", choices=ORDERS
+    )
     top_k: int = setting(0, "keep the K likeliest tokens; 0 keeps all", "K", least=0, most=2**31)
     top_p: float = setting(1.0, "keep the likeliest tokens up to this mass", "P", above=0, most=1)
-    cfg_scale: float = setting(0.0, "classifier-free guidance", "S", least=0, most=_MOST)
-    threshold: float = setting(0.9, "confidence, for the threshold order", "C", above=0, most=1)
+    cfg_scale: float = setting(
+        0.0, "the scale of classifier-free guidance", "S", least=0, most=_MOST
+    )
+    threshold: float = setting(
+        0.9, "the confidence from which the threshold order unmasks a token", "C", above=0, most=1
+    )
     edit_threshold: float = setting(
         0.0, "confidence above which joint_threshold replaces a token", "C", least=0, most=1
     )
-    entropy_bound: float = setting(0.1, "of the draws that a step of renoise keeps", "H", above=0)
-    schedule: str = setting("llada", "how many tokens each step commits", choices=SCHEDULES)
+    entropy_bound: float = setting(
+        0.1, "the bound on the entropy of the tokens that a step of renoise keeps", "H", above=0
+    )
+    schedule: str = setting("llada", "how many tokens each step unmasks", choices=SCHEDULES)
     alg_temp: float = setting(
         0.0, "Dream's noise on the choice of positions", "T", least=0, most=_MOST
     )
@@ -45,9 +61,11 @@ class Sampling(Settings):
         0.0, "taken off a logit for each recent use", "R", least=0, most=_MOST
     )
     frequency_penalty: float = setting(
-        0.0, "taken off a logit for each use in the output, as in OpenAI's API", least=-2, most=2
+        0.0, "taken off a logit for each use in the answer, as in OpenAI's API", least=-2, most=2
     )
-    presence_penalty: float = setting(0.0, "likewise, but once for any use", least=-2, most=2)
+    presence_penalty: float = setting(
+        0.0, "taken off a logit once, if the answer has that token", least=-2, most=2
+    )
     sharpen: float = setting(
         1.0,
         "multiply the logits, after the penalties and before all else",

@@ -139,12 +139,12 @@ class Watermark:
         )
 
     def commit(self, where: Tensor, law: Tensor, logits: Tensor | None = None) -> Tensor:
-        """Draw the final token at each place, from `law` [n, vocabulary], which need not sum to 1.
+        """Draw each place's final token from `law` [n, vocabulary], a distribution of any sum.
 
         For a loop that chooses positions itself; `step` finds more evidence. If the choice depended
-        on the sampled tokens, first multiply the law by `same_choice(...)`. Steering chooses
+        on the sampled tokens, first multiply `law` by `same_choice(...)`. Steering chooses
         among the likely tokens of the `logits` from before temperature and filters, or else of
-        `law`. So a greedy loop, whose law has one token, must pass them.
+        `law`. So a greedy loop, whose `law` has one token, must pass them.
         """
         tokens = [commit.token for commit in self.commits(where, law, logits)]
         return torch.tensor(tokens, dtype=torch.long, device=law.device)
@@ -203,7 +203,7 @@ class Watermark:
         return torch.tensor(drawn, dtype=torch.long, device=law.device)
 
     def pushed(self, row: int) -> int:
-        """How many commits of a row steering has replaced."""
+        """How many tokens of a row steering has changed."""
         return self._marks[row].tally.pushed if row in self._marks else 0
 
     def mark(self, row: int) -> Mark:

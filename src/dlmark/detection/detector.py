@@ -60,7 +60,7 @@ def detect(
 
     A text is a string, or token ids as a list, array or tensor. `fpr` is the share of texts
     written without the key that may be flagged. `locate` also searches for marked passages.
-    A key whose tokenizer is not to be had is named in `keys_not_tried`, unless all are so.
+    A key whose tokenizer cannot be loaded is named in `keys_not_tried`, if another can be tried.
     `tags=False` saves reading the tag, which is slow under a key with thousands.
     """
     return _one_or_many(texts, key, fpr, _Search.EVEN if locate else _Search.NONE, tags)
@@ -75,10 +75,10 @@ def judge(
 def judge(
     texts: Any, key: Keys, *, fpr: float = DEFAULT_FPR, tags: bool = True
 ) -> Detection | list[Detection]:
-    """Like `detect`, by the one rule of the command, of `scan` and of the service.
+    """Like `detect`, but with the verdict that the command, `scan` and the service would give.
 
-    A text of more than 128 tokens is judged whole at nine tenths of `fpr`, and searched for
-    passages at one tenth. A shorter one is judged whole.
+    For a text of more than 128 tokens, nine tenths of `fpr` go to a test of the whole text, and one
+    tenth to a search for passages. A shorter text is only tested whole.
     """
     return _one_or_many(texts, key, fpr, _Search.STANDARD, tags)
 

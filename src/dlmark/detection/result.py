@@ -30,7 +30,7 @@ BURIED = (
     "Under the default key, a marked passage of under about 500 words inside other text may be "
     "missed."
 )
-_NO_SEAL = "This key has no seal, so it cannot tell the model's text from an imitation of its mark."
+_NO_SEAL = "This key has no seal, so it confirms nothing. The text may be an imitation of its mark."
 
 
 @dataclass(frozen=True)

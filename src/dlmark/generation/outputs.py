@@ -15,10 +15,12 @@ from dlmark.models.base import Model, Prompt
 
 @dataclass(frozen=True)
 class Output:
-    """`detection` is of the text alone. `exact` says whether the text was drawn from the law of the
-    unwatermarked sampler. Under steering, `pushed` counts the commits that steering
-    replaced, `guarded` those that it left alone because they have one right form, and `given_up`
-    is the log probability that the model lost by it. `target_met` is None without a target."""
+    """One answer. `detection` is what the detector finds in its text alone.
+
+    `exact` says whether it was marked without distortion. `pushed` counts the tokens that steering
+    changed, and `given_up` is the log probability that those changes cost. `guarded` counts the
+    tokens that the guard spared. `target_met` is None without a `target_p`.
+    """
 
     prompt: Prompt
     text: str  # for infilling, the whole text with its gaps filled

@@ -10,7 +10,9 @@ class Prompting(Settings):
     """How prompts are laid out and run."""
 
     system: str | None = setting(None, "a system message", "TEXT")
-    chat: bool | None = setting(None, "use the chat template or not; else as the model needs")
+    chat: bool | None = setting(
+        None, "whether to use the chat template; by default, as the model needs"
+    )
     infill: bool = setting(False, "fill each [gap:N] of the prompt with N tokens")
     seed: int | None = setting(None, "make the run repeatable")
-    batch_size: int = setting(8, "prompts that share a step", least=1, most=2**20)
+    batch_size: int = setting(8, "how many prompts are answered at once", least=1, most=2**20)

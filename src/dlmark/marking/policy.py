@@ -17,8 +17,10 @@ POLICIES = ("steer", "exact")
 class Marking(Settings):
     """How to mark one output. What is left out follows the key."""
 
-    tag: int | None = setting(None, "embed a number; the key must have tags")
-    every_step: bool = setting(False, "gumbel as the paper wrote it; not exact")
+    tag: int | None = setting(None, "a number to carry in the mark; needs a key with tags")
+    every_step: bool = setting(
+        False, "use gumbel as the paper wrote it, which is not distortion-free"
+    )
     target_p: float | None = setting(
         None,
         f"raise the strength until {USUAL_TOKENS} tokens, or a shorter length, reach this p-value",
@@ -28,11 +30,13 @@ class Marking(Settings):
     )
     guard: bool = setting(True, "keep steering away from code, numbers, names and quotations")
     policy: str | None = setting(
-        None, "exact never steers; steer makes an older key steer too", choices=POLICIES
+        None,
+        "exact is distortion-free and needs sampling; steer also works for older schemes",
+        choices=POLICIES,
     )
     strength: float | None = setting(
         None,
-        "of steering, in place of the key's; above 1 it lifts the limits on what may change",
+        "how hard to steer, if not as the key says; above 1 it lifts the limits on what may change",
         above=0,
         most=MOST_STRENGTH,
     )
@@ -66,7 +70,8 @@ class Marking(Settings):
         if is_greedy and not scheme.method.biases:
             raise InputError(
                 f"{key.scheme} cannot mark text at temperature 0, where sampling has no "
-                f"randomness; raise the temperature, or {_how_to_steer(scheme)}, which is not exact"
+                f"randomness; raise the temperature, or {_how_to_steer(scheme)}, which is not "
+                "distortion-free"
             )
         return plan
 
@@ -89,7 +94,7 @@ class Marking(Settings):
         if not self._asks_to_steer:
             return
         if not scheme.exact:
-            raise InputError("steering needs an exact scheme, without every-step noise")
+            raise InputError("steering needs a distortion-free scheme, without every-step noise")
         if self.policy == "exact":
             raise InputError("target_p and strength are for steering, which policy exact rules out")
         if scheme.policy == "exact":

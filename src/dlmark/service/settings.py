@@ -15,15 +15,19 @@ _USUAL_PORTS = {"http": "80", "https": "443"}
 class Serving(Settings):
     """How `serve --model` writes. No request can change these."""
 
-    batch_size: int = setting(16, "outputs that share a step", least=1, most=4096)
-    queue_size: int = setting(64, "outputs that may wait for a place", least=0, most=2**16)
-    most_tokens: int = setting(2048, "that an answer may have", least=1, most=MOST_TOKENS)
+    batch_size: int = setting(16, "the most answers that are written at once", least=1, most=4096)
+    queue_size: int = setting(64, "the most answers that wait", least=0, most=2**16)
+    most_tokens: int = setting(2048, "the most tokens in an answer", least=1, most=MOST_TOKENS)
     step_seconds: float = setting(120.0, "a longer step makes /health fail", "N", above=0)
-    served_name: str | None = setting(None, "the model's name in the API; else --model", "NAME")
-    store_megabytes: int = setting(
-        64, "of recent responses, kept in memory for later requests to refer to", least=0
+    served_name: str | None = setting(
+        None, "the model's name in the API, if not that of --model", "NAME"
     )
-    answer_log: str | None = setting(None, "add a line for each answer, never its text", "FILE")
+    store_megabytes: int = setting(
+        64, "the memory for recent responses, to which later requests may refer", least=0
+    )
+    answer_log: str | None = setting(
+        None, "log each answer here, without its text, for dlmark trace", "FILE"
+    )
 
 
 def parse_origins(text: str | None) -> tuple[str, ...]:

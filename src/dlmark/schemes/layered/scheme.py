@@ -29,17 +29,17 @@ _WEIGHTS = (0.755, 0.655, 0.8)
 class LayeredSettings(Settings):
     policy: str = setting(
         "steer",
-        "steer keeps every part of an output marked; exact never changes the sampler's law",
+        "steer also marks greedy decoding; exact is distortion-free, but needs sampling",
         choices=("steer", "exact"),
     )
     strength: float = setting(
         1.0,
-        "of steering; above 1 it lifts the limits on what may change",
+        "how hard to steer; above 1 it lifts the limits on what may change",
         above=0,
         most=MOST_STRENGTH,
     )
     tags: int = setting(0, "allow the tags 0 to N-1", least=0, most=MOST_TAGS)
-    width: int = setting(6, "tokens in a cell's context", least=3, most=MOST_WIDTH)
+    width: int = setting(6, "how many tokens in a row a score depends on", least=3, most=MOST_WIDTH)
 
 
 class Layered(Scheme):

@@ -25,7 +25,7 @@ class FarSettings(Settings):
     )
     width: int = setting(2, "tokens of context; more are harder to forge", least=1, most=64)
     opening: bool = setting(True, "mark the first block by position, which can be forged")
-    streams: int = setting(4, "tables to pick from", least=1, most=256)
+    streams: int = setting(4, "independent tables of scores", least=1, most=256)
     tags: int = setting(0, "allow the tags 0 to N-1", least=0, most=MOST_TAGS)
 
 

@@ -18,7 +18,9 @@ _FORCED, _SCALE = 0.25, 0.1  # fitted to outputs of the stand-in model; any choi
 
 @dataclass(frozen=True)
 class GumbelSettings(SlotSettings):
-    every_step: bool = setting(False, "gumbel as the paper wrote it; not exact")
+    every_step: bool = setting(
+        False, "use gumbel as the paper wrote it, which is not distortion-free"
+    )
 
 
 class Gumbel(SlotScheme):

@@ -20,7 +20,10 @@ class PairSettings(Settings):
     # 384 keeps one output's clocks under 2 MB.
     buckets: int = setting(384, "classes that tokens are hashed into", least=2, most=4096)
     streams: int = setting(
-        0, "tables to pick from; 0 is 16, or 4 with more than 256 tags", least=0, most=256
+        0,
+        "independent tables of scores; 0 means 16, or 4 with more than 256 tags",
+        least=0,
+        most=256,
     )
     tags: int = setting(0, "allow the tags 0 to N-1", least=0, most=MOST_TAGS)
 

@@ -19,8 +19,8 @@ _STEP_RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
 
 @dataclass(frozen=True)
 class RedGreenSettings(SlotSettings):
-    gamma: float = setting(0.25, "the green share", "G", above=0, below=1)
-    delta: float = setting(4.0, "the boost of a green logit", "D", least=0, below=100)
+    gamma: float = setting(0.25, "the green list's share of the vocabulary", "G", above=0, below=1)
+    delta: float = setting(4.0, "what is added to a green token's logit", "D", least=0, below=100)
     steps: str = setting("all", "the steps to boost, from 1, such as 1-200,250", "RANGES")
 
     def __post_init__(self) -> None:

@@ -19,7 +19,9 @@ _TOKENS_AT_ONCE, _CELLS_AT_ONCE = 64, 128
 
 @dataclass(frozen=True)
 class SlotSettings(Settings):
-    m: int = setting(512, "slots; the detector tries every offset", least=1, most=2048)
+    m: int = setting(
+        512, "the period of the scores; the detector tries every offset", least=1, most=2048
+    )
 
 
 class SlotScheme(Scheme):

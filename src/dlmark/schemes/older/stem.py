@@ -27,7 +27,7 @@ _LOST_IN_REWORDING = 0.7  # the chance for one use of a word that steering chose
 @dataclass(frozen=True)
 class StemSettings(PairSettings):
     pairs: bool = setting(
-        True, "also use the cells of pair; without them, short words carry no mark"
+        True, "also score pairs of tokens; without them, short words carry no mark"
     )
 
 

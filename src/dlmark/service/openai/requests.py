@@ -117,7 +117,9 @@ def _as_stops(value: Any) -> Any:
 
 class StreamOptions(Body):
     include_usage: bool = False
-    include_drafts: bool = Field(default=False, description="Add the canvas at each step.")
+    include_drafts: bool = Field(
+        default=False, description="Add the partly masked answer at each step."
+    )
 
 
 class Asking(Bounded, _Diffusion):
