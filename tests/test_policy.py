@@ -34,7 +34,7 @@ def in_sglang(keys, tmp_path, tag=None, greedy=False, **settings):
     document = {"key": str(tmp_path), "tag": tag, **settings}
     tokenizer = keys[0].vocabulary.tokenizer
     setup = Setup(document, tmp_path, tokenizer, "SDAR", {"architectures": ["SDAR"]})
-    return setup.admit(request(**GREEDY if greedy else {})).plan
+    return setup.admit(request(**GREEDY if greedy else {})).treatment.plan
 
 
 SERVERS = pytest.mark.parametrize("server", [in_serve, in_sglang])

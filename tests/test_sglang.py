@@ -24,7 +24,7 @@ from tokenizers import Tokenizer, models
 from dlmark import DlmarkError, detect
 from dlmark.decoding import serving
 from dlmark.documents import Document
-from dlmark.integrations.sglang import blocks, front, keys
+from dlmark.integrations.engine import keys, output, records
 from dlmark.marking.start import start_mark
 from dlmark.steering.strength import LIFTS_THE_LIMITS
 from dlmark.trace.documents import rows_of
@@ -272,7 +272,7 @@ def test_sampling_is_exact_across_blocks_and_retractions(sglang, monkeypatch, bl
     def under_the_next_key(plan, *rest, **more):
         return start_mark(replace(plan, scheme=next(keys).engine), *rest, **more)
 
-    monkeypatch.setattr(blocks, "start_mark", under_the_next_key)
+    monkeypatch.setattr(output, "start_mark", under_the_next_key)
     tokenizer = Tokenizer(models.WordLevel({"a": 0, "b": 1, "c": 2, "?": 3}, "?"))
     algorithm = sglang.start(
         "threshold: 0.6", make_key("pair", tokenizer), tokenizer, None, block, 3
@@ -491,7 +491,7 @@ def part(key, ids, reason=None):
 @pytest.fixture
 def log(tmp_path, monkeypatch):
     at_once = Bag(submit=lambda do, *its: do(*its))
-    monkeypatch.setattr(front, "ThreadPoolExecutor", lambda _: at_once)
+    monkeypatch.setattr(records, "ThreadPoolExecutor", lambda _: at_once)
     return lambda: list(map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines()))
 
 

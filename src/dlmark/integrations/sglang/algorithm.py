@@ -18,7 +18,6 @@ from sglang.srt.runtime_context import get_parallel, get_server_args
 from torch import Tensor
 
 from dlmark.decoding.drafts.edited import MOST_EDIT_STEPS
-from dlmark.decoding.serving import Terms
 from dlmark.decoding.turn import no_law
 from dlmark.errors import DlmarkError
 from dlmark.integrations.callers import readable
@@ -46,11 +45,7 @@ class Marks(DllmAlgorithm):  # type: ignore[misc]
         self._groups = get_parallel().attn_tp_group, get_parallel().attn_cp_group
         self._leads = not any(group.rank_in_group for group in self._groups)
         Marks._running = self
-        marking = setup.keys.first
-        told = marking.key.id, marking.treat(Terms()).name, setup.sampler.remasking
-        _log.info("dlmark marks with key %s, policy %s, order %s", *told)
-        if marking.warning:
-            _log.warning("%s", marking.warning)
+        setup.announce(_log, setup.sampler.remasking)
 
     @classmethod
     def configure_server_args(cls, server_args: Any) -> None:

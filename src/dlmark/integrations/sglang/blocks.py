@@ -10,16 +10,13 @@ import torch
 from torch import Tensor
 
 from dlmark.core.arrays import Ints
-from dlmark.core.randomness import row_generator
 from dlmark.decoding.drafts.edited import Edited
 from dlmark.decoding.drafts.step import take_steps
-from dlmark.decoding.settings import MOST_TOKENS
 from dlmark.decoding.turn import Turn
 from dlmark.errors import ModelError
-from dlmark.integrations.sglang.setup import Admission
-from dlmark.marking.base import Mark
+from dlmark.integrations.engine.operator import Admission
+from dlmark.integrations.engine.output import Output
 from dlmark.marking.open_block import OpenBlock
-from dlmark.marking.start import start_mark
 
 
 class Status(IntEnum):
@@ -28,19 +25,12 @@ class Status(IntEnum):
     FAILED = 2
 
 
-class _Output:
+class _Output(Output):
     """One request's state. It holds no reference to the request, which would keep both alive."""
 
     def __init__(self, admission: Admission, request: Any) -> None:
-        asked, prompt = request.sampling_params, list(request.origin_input_ids)
-        plan, seed = admission.plan, admission.seed
-        length = MOST_TOKENS if asked.max_new_tokens is None else asked.max_new_tokens
-        self._settings, self._rng = admission.sampling, row_generator(seed, 0, "sampler", prompt)
-        self.mark: Mark | None = None
-        if plan:
-            rng, ends = row_generator(seed, 0, "watermark", prompt), _end_ids(request)
-            self.mark = start_mark(plan, rng, length=length, prompt=prompt, end_ids=ends)
-        self._end, self._steps = len(prompt) + length, 0
+        super().__init__(admission, list(request.origin_input_ids))
+        self._steps = 0
         self._last_masks = 0  # they fall from step to step, until the next block
         self._draft: Edited | None = None
         self.open_block: OpenBlock | None = None
@@ -51,7 +41,7 @@ class _Output:
         A retracted request has lost its unfinished block, on which clocks have been spent. Its
         tokens are put back into `ids`, in place of a step.
         """
-        if self._settings.order.rewrites:
+        if self.settings.order.rewrites:
             return self._revision(ids, start, masks, mask_id)
         token_at = self.mark.token_at if self.mark else lambda _: None
         is_a_start = len(masks) >= self._last_masks or len(ids) == 1
@@ -66,7 +56,7 @@ class _Output:
             if not len(masks):
                 return None
             number = draft.number if draft else 0
-            draft = Edited(self._settings, masks, mask_id, len(masks), number, self._rng, self.mark)
+            draft = Edited(self.settings, masks, mask_id, len(masks), number, self.rng, self.mark)
             self._draft = draft
         if (ids[draft.first - start :] != draft.tokens).any():
             ids[draft.first - start :] = draft.tokens
@@ -75,12 +65,11 @@ class _Output:
 
     def _turn(self, masks: Ints) -> Turn:
         number, self._steps, self._last_masks = self._steps, self._steps + 1, len(masks)
-        if self.mark and self.mark.plan.steers:
-            # SGLang fills the last block and cuts it to length, so no evidence may rest past that.
-            if masks[0] >= self._end:
-                return Turn(self._settings, masks, len(masks), number, self._rng, None)
-            masks = masks[masks < self._end]
-        return Turn(self._settings, masks, 1, number, self._rng, self.mark)
+        if self.steers:
+            if masks[0] >= self.end:
+                return Turn(self.settings, masks, len(masks), number, self.rng, None)
+            masks = masks[masks < self.end]
+        return Turn(self.settings, masks, 1, number, self.rng, self.mark)
 
 
 class Blocks:
@@ -147,14 +136,3 @@ class Blocks:
         wanted[:, self._mask_id : self._mask_id + 1] = -torch.inf
         wanted[:, self._vocabulary_size :] = -torch.inf  # padding, which is no text
         return wanted
-
-
-def _end_ids(request: Any) -> set[int]:
-    """The tokens at which SGLang ends this request."""
-    asked, tokenizer = request.sampling_params, request.tokenizer
-    if asked.ignore_eos:
-        return set()
-    ends = {*(asked.stop_token_ids or ()), *(request.eos_token_ids or ())}
-    if tokenizer is not None:
-        ends |= {tokenizer.eos_token_id, *(tokenizer.additional_stop_token_ids or ())}
-    return ends - {None}

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from dlmark.decoding.drafts.favour import choose, trade
+from dlmark.integrations.engine.operator import GEMMA, NEMOTRON
 from dlmark.integrations.sglang.algorithm import Marks
-from dlmark.integrations.sglang.setup import GEMMA, NEMOTRON
 
 
 class MarkedRenoise(Marks):

@@ -1,4 +1,4 @@
-"""Following the key files while SGLang runs, so that a compromised key stops marking at once."""
+"""Following the key files while an engine runs, so that a compromised key stops marking at once."""
 
 import logging
 import time

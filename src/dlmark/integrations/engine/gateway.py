@@ -1,4 +1,4 @@
-"""What a request may say in its `custom_params`: the fields of a line in `serve`'s token file."""
+"""What a request may say in its free fields: those of a line in `serve`'s token file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,12 +20,12 @@ class Customer:
     terms: Terms
 
 
-def customer_of(named: Mapping[str, Any], trusts_gateway: bool) -> Customer:
+def customer_of(named: Mapping[str, Any], trusts_gateway: bool, field: str) -> Customer:
     ours = {name: value for name, value in named.items() if name.startswith("dlmark")}
     of_a_gateway = [PREFIX + name for name in _OF_A_GATEWAY]
     if set(ours) - {TAG, KEY, WATERMARKING, *of_a_gateway}:
         known = ", ".join([TAG, WATERMARKING, *of_a_gateway])
-        raise InputError(f"of dlmark's settings, custom_params takes only {known}")
+        raise InputError(f"of dlmark's settings, {field} takes only {known}")
     if not trusts_gateway and (given := [name for name in of_a_gateway if name in ours]):
         raise InputError(f"{given[0]} is refused, until the operator sets trust_gateway")
     name, role, policy, strength, share = map(ours.get, of_a_gateway)

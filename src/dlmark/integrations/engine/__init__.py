@@ -1,0 +1,1 @@
+"""What the plug-ins for SGLang and vLLM share. Nothing here imports either engine."""
