@@ -345,7 +345,7 @@ def test_tokenising_word_by_word_changes_no_id(name):
     assert len(vocabulary.encoder.words("one two")) == 2
     special = [token.content for token in vocabulary.tokenizer.get_added_tokens_decoder().values()]
     bits = [
-        *" \n\r\t\x1c\x85\u00a0.,'/1a(*=_s\u0301\u65e5",
+        *" \n\r\t\x1c\x85\u00a0\u2003\u3000.,'/1a(*=_s\u0301\u65e5",
         "  ",
         " the",
         "'s",

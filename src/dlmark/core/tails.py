@@ -1,18 +1,29 @@
 """Exact null laws of the scores, as natural logs so that no p-value underflows."""
 
 import math
+import sys
 from functools import lru_cache
+from statistics import NormalDist
 
 import numpy as np
 
 from dlmark.core.arrays import Floats
+
+_NORMAL = NormalDist()
 
 
 def log_gamma_tail(total: float, cells: int) -> float:
     """log P(a sum of `cells` independent Exp(1) is at least `total`)."""
     if total <= 0 or cells == 0:
         return 0.0
-    return _log_sum(_log_poisson(total, cells))
+    # It is the chance that a Poisson count of mean `total` lies below `cells`. On the side of
+    # `cells` away from that mean, the masses fall so fast that any further ones are rounded away.
+    terms = int(9 * math.sqrt(cells)) + 25
+    if total >= cells:
+        ratios = np.arange(cells - 1.0, max(cells - 1 - terms, 0), -1) / total
+        return _log_poisson_sum(total, cells - 1, ratios)
+    ratios = total / np.arange(cells + 1.0, cells + terms)
+    return math.log1p(-math.exp(_log_poisson_sum(total, cells, ratios)))
 
 
 def log_binomial_tail(hits: int, cells: int, share: float) -> float:
@@ -34,13 +45,20 @@ def best_of(log_p: float, tries: float) -> float:
     return min(0.0, log_p + math.log(tries))
 
 
+def z_of(p_value: float) -> float:
+    """The value that a standard normal variable exceeds with this chance."""
+    return -_NORMAL.inv_cdf(max(p_value, sys.float_info.min))
+
+
 def _log_sum(terms: Floats) -> float:
     peak = float(terms.max())
     return min(0.0, peak + math.log(np.exp(terms - peak).sum()))
 
 
-def _log_poisson(mean: float, count: int) -> Floats:
-    return np.arange(count) * math.log(mean) - mean - _log_factorials(count)[:count]
+def _log_poisson_sum(mean: float, count: int, ratios: Floats) -> float:
+    """The mass at `count`, and those that follow from it by these ratios."""
+    others = np.add.reduce(np.multiply.accumulate(ratios))
+    return float(count * math.log(mean) - mean - math.lgamma(count + 1) + math.log1p(others))
 
 
 def _log_binomial(trials: int, share: float) -> Floats:

@@ -72,12 +72,15 @@ class Vocabulary:
     def labels_and_weights(self, ids: Ints) -> tuple[Words, Ints]:
         labels, weights = self._seen
         ids = np.minimum(ids, len(labels) - 1)  # the last entry stands for any id that is no token
-        if new := np.unique(ids[weights[ids] == _UNSEEN]).tolist():
+        own_weights = weights.take(ids)
+        if np.count_nonzero(is_new := own_weights == _UNSEEN):
+            new = np.unique(ids[is_new]).tolist()
             texts = (self.tokenizer.decode([token], skip_special_tokens=True) for token in new)
             plain = list(map(plain_text, new, texts))
             labels[new] = np.array(list(map(label_of, plain)), dtype=np.uint64)
             weights[new] = list(map(weight_of, plain))  # last, for another thread may be reading
-        return labels[ids], weights[ids]
+            own_weights = weights.take(ids)
+        return labels.take(ids), own_weights
 
     @cached_property
     def all_labels_and_weights(self) -> tuple[Words, Ints]:

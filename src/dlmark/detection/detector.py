@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from dlmark.core import batches
 from dlmark.core.arrays import Ints
 from dlmark.core.checks import check_number
 from dlmark.detection.edges import at_whole_words
@@ -161,15 +162,7 @@ def distinct_keys(key: Keys) -> list[Key]:
 
 def batched(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
     """Batches that are large enough for the tokenizer's threads, and small enough for memory."""
-    batch, size = [], 0
-    for item in items:
-        batch.append(item)
-        size += size_of(item)
-        if len(batch) == _BATCH_TEXTS or size >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    return batches.batched(items, size_of, _BATCH_CHARACTERS, _BATCH_TEXTS)
 
 
 def _checked(text: Any) -> str | Ints:
@@ -224,8 +217,7 @@ def _verdicts(texts: list[list[Try]], fpr: float, search: _Search) -> list[Detec
         if search is _Search.STANDARD and not plan.share and plan.finds_whole(outcomes):
             for_show = _plan(tries, fpr, _Search.EVEN)
             passages = located(for_show, _outcomes([for_show]))
-        found = verdict(plan, outcomes, passages)
-        verdicts.append(replace(found, spans=None) if search is _Search.NONE else found)
+        verdicts.append(verdict(plan, outcomes, passages, has_spans=search is not _Search.NONE))
     return verdicts
 
 

@@ -20,16 +20,26 @@ _SHAPE = re.compile(f"[{SHAPES}]")
 _ODD_SPACE = re.compile(f"[{ODD_SPACES}\t]")
 _PLAIN = str.maketrans("\u2018\u2019\u02bc\u2010\u2011\v\f\x85\u2028\u2029", "'''--\n\n\n\n\n")
 _CYRILLIC = re.compile("[\u0400-\u04ff]")
-_WORD = re.compile(r"[^\W\d_]+")
+_LETTER = r"[^\W\d_]"
+_WORD_WITH_LATIN = re.compile(rf"(?<!{_LETTER})[^\W\d_A-Za-z]*+[A-Za-z]{_LETTER}*")
+_LATIN = re.compile("[A-Za-z]")
 
 
-def main_script(counts: dict[str, int]) -> str:
-    """'latin', 'cyrillic' or 'other', judged by the letters that have no twin in the other two."""
-    votes = {"latin": 0, "cyrillic": 0, "other": 0}
+def main_script(counts: dict[str, int], encoded: bytes) -> str:
+    """'latin', 'cyrillic' or 'other', judged by the letters that have no twin in the other two.
+
+    Those of ASCII are counted in the text's UTF-8, and `counts` has all the others.
+    """
+    votes = {"latin": len(encoded.translate(None, _not_surely_latin())), "cyrillic": 0, "other": 0}
     for character, count in counts.items():
         if script := _script_of(character):
             votes[script] += count
     return max(votes, key=votes.__getitem__)
+
+
+@cache
+def _not_surely_latin() -> bytes:
+    return bytes(code for code in range(256) if code > 127 or not _script_of(chr(code)))
 
 
 @lru_cache(maxsize=2**15)
@@ -58,13 +68,15 @@ def plain_form(character: str, script: str) -> str:
 
 def restore_cyrillic(text: str) -> str:
     """Replace the Latin twins in words that could be all Cyrillic. Keeps the length."""
+    if not _LATIN.search(text):
+        return text
     twins = str.maketrans(_cyrillic_twins())
 
     def restore(match: re.Match[str]) -> str:
         word = match[0].translate(twins)
-        return match[0] if re.search("[A-Za-z]", word) else word
+        return match[0] if _LATIN.search(word) else word
 
-    return _WORD.sub(restore, text)
+    return _WORD_WITH_LATIN.sub(restore, text)
 
 
 @cache

@@ -34,6 +34,7 @@ _BREAKS_WORDS = re.compile(
 _MIXED_ALPHABETS = re.compile(f"[{lookalikes.TWIN_ALPHABETS}](?:[A-Za-z]|(?<=[A-Za-z].))")
 _MARKS = b'\n\r\t*_`#>"[\xe2\xc2'  # the last two begin curly quotes and guillemets in UTF-8
 _CAPITALS = bytes(range(ord("A"), ord("Z") + 1))
+_ORDINARY = bytes(range(ord(" "), ord("~") + 1)) + b"\n"  # each is its own plain form
 
 
 def _keep_first(match: re.Match[str]) -> str:
@@ -115,22 +116,26 @@ def _tidied(text: str) -> str:
 
 
 def _capitals(text: str, encoded: bytes) -> int:
-    if len(encoded) < 1.1 * len(text):
-        return len(encoded) - len(encoded.translate(None, _CAPITALS))
-    return sum(map(str.isupper, text))
+    return _ascii_capitals(encoded) if len(encoded) < 1.1 * len(text) else _all_capitals(text)
+
+
+def _ascii_capitals(encoded: bytes) -> int:
+    return len(encoded) - len(encoded.translate(None, _CAPITALS))
+
+
+def _all_capitals(text: str) -> int:
+    encoded = text.encode(errors="surrogatepass")
+    return _ascii_capitals(encoded) + sum(map(str.isupper, _unusual(encoded)))
+
+
+def _unusual(encoded: bytes) -> str:
+    """Most of most texts is ordinary, and is counted far faster as bytes."""
+    return encoded.translate(None, _ORDINARY).decode(errors="surrogatepass")
 
 
 def _has_upper_case_stretch(text: str, width: int = 400) -> bool:
     stretches = (text[start : start + width] for start in range(0, len(text), width))
-    return any(
-        (
-            _capitals(stretch, stretch.encode())
-            if stretch.isascii()
-            else sum(map(str.isupper, stretch))
-        )
-        > 0.14 * width
-        for stretch in stretches
-    )
+    return any(_all_capitals(stretch) > 0.14 * width for stretch in stretches)
 
 
 def _is_damaged(text: str, encoded: bytes) -> bool:
@@ -167,8 +172,9 @@ def _marked_up(text: str) -> tuple[str, dict[int, str]]:
 
 
 def _plain_characters(text: str) -> tuple[str, dict[int, str]]:
-    counts = Counter(text)
-    script = lookalikes.main_script(counts)
+    encoded = text.encode(errors="surrogatepass")
+    counts = Counter(_unusual(encoded))
+    script = lookalikes.main_script(counts, encoded)
     forms = {
         ord(character): form
         for character in counts

@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from dlmark.core.arrays import Ints
+from dlmark.core.tails import z_of
 from dlmark.detection.readings import as_seen
 from dlmark.detection.result import Detection, Span
 
@@ -47,4 +47,4 @@ def is_unmarked(rest: Detection, found: Detection, tries: int) -> bool:
 
 
 def _z(p_value: float) -> float:
-    return -NormalDist().inv_cdf(min(p_value, 0.5))
+    return z_of(min(p_value, 0.5))

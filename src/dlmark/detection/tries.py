@@ -1,8 +1,7 @@
 """The ways in which one text is tested, and what each of them pays for the others."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from dlmark.core.arrays import Ints
 from dlmark.core.encoding import Encoded
@@ -64,6 +63,13 @@ class Plan:
 def corrected(score: Score, count: float) -> Score:
     if count == 1:
         return score
-    log_ps = {name: getattr(score, name) for name in ("log_p", "pairs_log_p", "seal_log_p")}
-    paid: dict[str, Any] = {name: p and best_of(p, count) for name, p in log_ps.items()}
-    return replace(score, **paid)
+    pairs, seal = score.pairs_log_p, score.seal_log_p
+    return Score(
+        score.log_p and best_of(score.log_p, count),
+        score.scored,
+        score.mean_score,
+        score.z,
+        score.tag,
+        pairs and best_of(pairs, count),
+        seal and best_of(seal, count),
+    )

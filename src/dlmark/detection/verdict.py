@@ -13,7 +13,9 @@ from dlmark.key import Key
 _LEAST_OWN_SEAL = math.log(0.05)  # of a passage that the whole text's seal vouches for
 
 
-def verdict(plan: Plan, outcomes: Outcomes, passages: list[Located]) -> Detection:
+def verdict(
+    plan: Plan, outcomes: Outcomes, passages: list[Located], *, has_spans: bool
+) -> Detection:
     """Passages from another plan are only for show: they find nothing, and confirm nothing."""
     wholes = plan.whole_scores(outcomes)
     scores = [(one.key, score) for one, score in wholes.items()]
@@ -37,7 +39,7 @@ def verdict(plan: Plan, outcomes: Outcomes, passages: list[Located]) -> Detectio
         tag=None,
         mean_score=own[read].mean_score,
         z=own[read].z,
-        spans=(),
+        spans=() if has_spans else None,
         pairs_log10_p=_least(score.pairs_log_p for score in own.values()),
         seal_log10_p=_least(score.seal_log_p for score in own.values()),
     )
@@ -55,7 +57,7 @@ def verdict(plan: Plan, outcomes: Outcomes, passages: list[Located]) -> Detectio
         found,
         tag=tags.tag,
         tag_note=tags.note,
-        spans=spans,
+        spans=spans if has_spans else None,
         confirmed=confirmed,
         compromised_since=since,
         partly_compromised=bool(since and sound),

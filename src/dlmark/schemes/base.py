@@ -17,6 +17,8 @@ from dlmark.errors import InputError
 
 NO_CELL = -1
 ID_LIMIT = 2**22
+MOST_TAGS = 65_536
+NEVER = 2**62  # how many places back a cell stood that is new
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from dlmark.documents.secret_files import TOKEN_PREFIX
 from dlmark.errors import InputError, first_line
 from dlmark.key import Key
 from dlmark.marking.policy import Marking
-from dlmark.schemes.older.tables import MOST_TAGS
+from dlmark.schemes.base import MOST_TAGS
 from dlmark.steering.strength import LIFTS_THE_LIMITS
 
 _log = logging.getLogger(__name__)

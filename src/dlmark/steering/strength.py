@@ -1,8 +1,9 @@
 """What a strength asks of steering, and the limits that it sets. This needs no Numba."""
 
 import math
-from statistics import NormalDist
 from typing import NamedTuple
+
+from dlmark.core.tails import z_of
 
 MOST_STRENGTH = 4
 USUAL_TOKENS = 200  # that are found at strength 1
@@ -38,7 +39,7 @@ def rates(strength: float, weights: tuple[float, ...]) -> list[float]:
 
 def strength_for(p_value: float, tokens: float, tries: int) -> float:
     """That at which so many tokens mostly reach this p-value, if the model leaves enough choice."""
-    z = -NormalDist().inv_cdf(max(p_value / tries, 1e-300))
+    z = z_of(p_value / tries)
     # The last term allows for the long tail of the older schemes' scores.
     needed = (z + 1) * math.sqrt(_CELLS_PER_TOKEN * tokens) + _SHORTFALL + z**2 / 3
     return min(needed / (tokens * _RATE), MOST_STRENGTH)

@@ -17,7 +17,7 @@ from dlmark.core.vocabulary import Vocabulary
 from dlmark.detection.detector import detect, judge
 from dlmark.detection.readings import readings
 from dlmark.key import Key
-from dlmark.schemes.older.tables import MOST_TAGS
+from dlmark.schemes.base import MOST_TAGS
 
 _CODE_CHARACTERS = 900
 Case = tuple[str, Callable[..., Any], list[str], Key]

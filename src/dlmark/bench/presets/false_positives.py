@@ -15,8 +15,8 @@ from dlmark.bench.results import Cell, Plot, Section, Table, found
 from dlmark.bench.rivals import Eth
 from dlmark.bench.windows import text_windows
 from dlmark.detection.detector import detect, judge
+from dlmark.schemes.base import MOST_TAGS
 from dlmark.schemes.older.profiles import PROFILES
-from dlmark.schemes.older.tables import MOST_TAGS
 
 _KEYS = 20
 

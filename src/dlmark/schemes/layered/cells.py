@@ -14,7 +14,7 @@ CELL_MASK = 2**CELL_BITS - 1
 # Cells that most texts share would push all of one key's verdicts the same way. So a pair counts
 # only with this weight of letters, and a run only if more than half of its tokens have a letter.
 LEAST_PAIR_WEIGHT = 5
-_AT_ONCE = 4096  # words, which stay in the processor's cache
+_AT_ONCE = 12_000  # words, which stay in the processor's cache
 
 
 class Cells:

@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from dlmark.core.arrays import Floats, Ints
 from dlmark.core.tails import log_gamma_tail
-from dlmark.schemes.base import NO_CELL
-from dlmark.schemes.older.runs import NEVER
+from dlmark.schemes.base import NEVER, NO_CELL
+from dlmark.schemes.layered.cells import CELL_BITS
 
 # Texts still share some cells, and more the longer they are, so under one key their scores stray
 # a little from their mean. The test grants a text this much before it counts anything against it.
 _ALLOWED_MEAN = 1.005
+_PLACE_BITS = 64 - CELL_BITS
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +27,15 @@ class Evidence:
 
     @classmethod
     def of(cls, cells: Ints, scores: Floats, shapes: Ints) -> "Evidence":
-        order = cells.argsort(kind="stable")
-        is_repeat = cells[order[1:]] == cells[order[:-1]]
-        since = np.full(len(cells), NEVER)
-        since[order[1:][is_repeat]] = np.diff(order)[is_repeat]
-        since[cells == NO_CELL] = 0
+        places = (is_cell := cells != NO_CELL).nonzero()[0]
+        ordered, places = _sorted(cells[places], places)
+        repeats = (ordered[1:] == ordered[:-1]).nonzero()[0]
+        since, later = is_cell * NEVER, places[repeats + 1]
+        since[later] = later - places[repeats]
         return cls(cells, scores, shapes, since)
+
+    def __getitem__(self, part: slice) -> "Evidence":
+        return Evidence(self.cells[part], self.scores[part], self.shapes[part], self.since[part])
 
     def is_first(self, start: int = 0, end: int | None = None) -> NDArray[np.bool_]:
         """Of a stretch: whether a place has a cell that is new there."""
@@ -47,6 +51,17 @@ class Evidence:
         """Each place's score above chance, less the share that a marked stretch would outrun."""
         excess = self.scores[start:end] - (1 + drift) * self.shapes[start:end]
         return excess * self.is_first(start, end)
+
+
+def _sorted(cells: Ints, places: Ints) -> tuple[Ints, Ints]:
+    """By cell, and then by place."""
+    if len(places) and places[-1] >> _PLACE_BITS:
+        order = cells.argsort(kind="stable")
+        return cells[order], places[order]
+    # One word holds both, and sorting words is ten times as fast as finding their order.
+    words = cells << _PLACE_BITS | places
+    words.sort()
+    return words >> _PLACE_BITS, words & (1 << _PLACE_BITS) - 1
 
 
 def log_p_of(total: float, shape: int) -> float:

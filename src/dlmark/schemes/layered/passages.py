@@ -5,18 +5,15 @@ The search never looks at the seal. So whoever can forge pairs has no say in whe
 
 import math
 from collections.abc import Iterator
-from statistics import NormalDist
 
 import numpy as np
 
 from dlmark.core.tails import best_of
 from dlmark.schemes.base import Score
-from dlmark.schemes.layered.evidence import Evidence, best_stretch, log_p_of, rough_z
+from dlmark.schemes.layered.evidence import Evidence, best_stretch, log_p_of
 from dlmark.schemes.layered.stretches import Presence, Stretch, even_drift, rising
+from dlmark.schemes.layered.windows import passing_windows
 
-# A fixed family of windows costs a thousandth of what every start and end would.
-_LENGTHS = [round(16 * 2 ** (step / 2)) for step in range(17)]
-_STARTS_PER_LENGTH = 8
 _PAIR_DRIFT = 0.08  # about half of the share that the default mark adds
 _PAIR_FALL = 40.0  # a passage is cut where its pairs fall so far behind that drift
 _SEAL = Presence(least_mean=1.12, fall=20.0, margin=1.0)
@@ -42,7 +39,7 @@ def passages(pairs: Evidence, seal: Evidence, log_level: float) -> list[tuple[in
 
 def _by_pairs(pairs: Evidence, log_level: float) -> Iterator[tuple[Stretch, float]]:
     """Windows pass first. The edges of what they cover are then only estimated."""
-    if not (windows := list(_windows(pairs, log_level))):
+    if not (windows := list(passing_windows(pairs, log_level))):
         return
     starts, ends, log_ps = map(np.array, zip(*windows, strict=True))
     size = len(pairs.cells)
@@ -62,25 +59,6 @@ def _by_pairs(pairs: Evidence, log_level: float) -> Iterator[tuple[Stretch, floa
             own = log_p_of(*pairs.total(start, end))
             if max(best, own) <= log_level:
                 yield (start, end), float(max(best, own))
-
-
-def _windows(pairs: Evidence, log_level: float) -> Iterator[tuple[int, int, float]]:
-    """Each length has an equal share of the level, and each of its windows a share of that."""
-    size = len(pairs.cells)
-    lengths = sorted({min(length, size) for length in _LENGTHS})
-    for length in lengths if size else ():
-        is_counted = pairs.since >= length  # so no window holds a cell twice
-        stride = max(1, length // _STARTS_PER_LENGTH)
-        starts = np.append(np.arange(0, size - length, stride), size - length)
-        sums = np.zeros((2, size + 1))
-        np.cumsum([pairs.scores * is_counted, pairs.shapes * is_counted], axis=1, out=sums[:, 1:])
-        totals, shapes = sums[:, starts + length] - sums[:, starts]
-        tries = len(lengths) * len(starts)
-        bar = -NormalDist().inv_cdf(max(math.exp(log_level) / tries, 1e-300))
-        for index in (rough_z(totals, shapes) >= 0.95 * bar).nonzero()[0].tolist():
-            log_p = best_of(log_p_of(totals[index], round(shapes[index])), tries)
-            if log_p <= log_level:
-                yield int(starts[index]), int(starts[index]) + length, log_p
 
 
 def _tightened(pairs: Evidence, start: int, end: int) -> Stretch:

@@ -1,23 +1,24 @@
 """The layered scheme's settings and its tests."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from dlmark.core.arrays import Ints, Words
+from dlmark.core.batches import batched
 from dlmark.core.labels import MOST_WEIGHT, NO_LABEL
 from dlmark.core.noise import Noise
 from dlmark.core.settings import Settings, setting
 from dlmark.core.tails import best_of
 from dlmark.core.vocabulary import Vocabulary
-from dlmark.schemes.base import NO_CELL, Passage, Scheme, Score, TagPart
+from dlmark.schemes.base import MOST_TAGS, Passage, Scheme, Score, TagPart
+from dlmark.schemes.layered.batch import TOKENS_AT_ONCE, Batch, Total
 from dlmark.schemes.layered.cells import MOST_WIDTH, PAIRS, SEAL, TAG, Cells
-from dlmark.schemes.layered.evidence import Evidence, log_p_of
+from dlmark.schemes.layered.evidence import log_p_of
 from dlmark.schemes.layered.passages import passages
-from dlmark.schemes.layered.scores import SHAPES, scores_of
 from dlmark.schemes.layered.tags import TagReader
-from dlmark.schemes.older.tables import MOST_TAGS
 from dlmark.steering.strength import MOST_STRENGTH
 
 # Of pairs, the seal and a tag, in what steering earns. Their costs add as their squares do, so the
@@ -62,8 +63,8 @@ class Layered(Scheme):
         return ids.astype(np.uint64) + np.uint64(1), np.full(ids.shape, MOST_WEIGHT)
 
     def reads_alike(self, ids: Ints, other: Ints) -> bool:
-        ours, theirs = (self.labels_and_weights(one)[0] for one in (ids, other))
-        return np.array_equal(ours[ours != NO_LABEL], theirs[theirs != NO_LABEL])
+        ours, theirs = self.labels_and_weights(ids)[0], self.labels_and_weights(other)[0]
+        return ours[ours != NO_LABEL].tobytes() == theirs[theirs != NO_LABEL].tobytes()
 
     def weights(self, tag: int | None) -> tuple[float, ...]:
         return _WEIGHTS[: TAG + (tag is not None)]
@@ -75,23 +76,15 @@ class Layered(Scheme):
         return self.search_all([ids], [log_level])[0]
 
     def score_all(self, texts: Sequence[Ints]) -> list[Score]:
-        return [self._score(pairs, seal) for _, pairs, seal in self._evidence(texts)]
+        return [*chain.from_iterable(map(self._scores, map(self._evidence, _groups(texts))))]
 
     def search_all(
         self, texts: Sequence[Ints], log_levels: Sequence[float]
     ) -> list[tuple[Score, list[Passage]]]:
-        return [
-            (
-                self._score(pairs, seal),
-                [
-                    Passage(int(tokens[max(start - 1, 0)]), int(tokens[end - 1]) + 1, score)
-                    for start, end, score in passages(pairs, seal, log_level)
-                ],
-            )
-            for (tokens, pairs, seal), log_level in zip(
-                self._evidence(texts), log_levels, strict=True
-            )
-        ]
+        found, levels = [], iter(log_levels)
+        for group in _groups(texts):
+            found += self._searched(self._evidence(group), levels)
+        return found
 
     def read_tags(self, ids: Ints, score: Score, log_level: float) -> list[TagPart]:
         [(tokens, pairs, _)] = self._evidence([ids])
@@ -99,35 +92,33 @@ class Layered(Scheme):
         parts = sorted(TagReader(self.cells, self.tags, pairs, log_level).parts())
         return [TagPart(edges[start], edges[end], tag) for (start, end), tag in parts]
 
-    def _score(self, pairs: Evidence, seal: Evidence) -> Score:
-        (pair_sum, pair_shape), (seal_sum, seal_shape) = pairs.total(), seal.total()
-        alone = Score(
-            scored=max(int(np.count_nonzero(layer.is_first())) for layer in (pairs, seal)),
-            pairs_log_p=(by_pairs := log_p_of(pair_sum, pair_shape)),
-            seal_log_p=log_p_of(seal_sum, seal_shape),
-        )
-        together = log_p_of(pair_sum + seal_sum, pair_shape + seal_shape)
-        return replace(alone, log_p=best_of(min(by_pairs, together), self.tries))
+    def _evidence(self, texts: Sequence[Ints]) -> Batch:
+        labels, weights = self.labels_and_weights(np.concatenate(texts, dtype=np.int64))
+        return Batch(self.cells, labels, weights, [*map(len, texts)])
 
-    def _evidence(self, texts: Sequence[Ints]) -> list[tuple[Ints, Evidence, Evidence]]:
-        """Each text's labelled tokens, and its two layers. The texts are hashed as one."""
-        labels, weights = self.labels_and_weights(np.concatenate([np.zeros(0, np.int64), *texts]))
-        solid = (labels != NO_LABEL).nonzero()[0]
-        firsts = np.cumsum([0, *map(len, texts)])
-        edges = solid.searchsorted(firsts)
-        places = np.arange(len(solid)) - np.repeat(edges[:-1], np.diff(edges))
-        layers = []
-        for layer, width, cells_of in (
-            (PAIRS, 2, self.cells.pairs),
-            (SEAL, self.cells.width, self.cells.runs),
-        ):
-            parts = (np.pad(part[solid], (width - 1, 0)) for part in (labels, weights))
-            cells = cells_of(*([part[n : n + len(solid)] for n in range(width)] for part in parts))
-            cells[places < width - 1] = NO_CELL
-            scores, is_cell = np.zeros(len(cells)), cells != NO_CELL
-            shapes = SHAPES[layer, weights[solid]]
-            scores[is_cell] = scores_of(self.cells.uniforms(layer, cells[is_cell]), shapes[is_cell])
-            by_text = (np.split(part, edges[1:-1]) for part in (cells, scores, shapes))
-            layers.append([*map(Evidence.of, *by_text)])
-        tokens = map(np.subtract, np.split(solid, edges[1:-1]), firsts[:-1])
-        return list(zip(tokens, *layers, strict=False))
+    def _scores(self, batch: Batch) -> list[Score]:
+        return [*map(self._score, batch.totals(PAIRS), batch.totals(SEAL))]
+
+    def _score(self, pairs: Total, seal: Total) -> Score:
+        by_pairs = log_p_of(pairs.score, pairs.shape)
+        together = log_p_of(pairs.score + seal.score, pairs.shape + seal.shape)
+        return Score(
+            best_of(min(by_pairs, together), self.tries),
+            scored=max(pairs.cells, seal.cells),
+            pairs_log_p=by_pairs,
+            seal_log_p=log_p_of(seal.score, seal.shape),
+        )
+
+    def _searched(
+        self, batch: Batch, log_levels: Iterator[float]
+    ) -> Iterator[tuple[Score, list[Passage]]]:
+        for whole, (tokens, pairs, seal) in zip(self._scores(batch), batch, strict=True):
+            found = [
+                Passage(int(tokens[max(start - 1, 0)]), int(tokens[end - 1]) + 1, score)
+                for start, end, score in passages(pairs, seal, next(log_levels))
+            ]
+            yield whole, found
+
+
+def _groups(texts: Sequence[Ints]) -> Iterator[list[Ints]]:
+    return batched(texts, len, TOKENS_AT_ONCE)

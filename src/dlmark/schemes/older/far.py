@@ -10,8 +10,8 @@ import numpy as np
 
 from dlmark.core.arrays import Ints, Rng
 from dlmark.core.settings import Settings, setting
-from dlmark.schemes.base import ID_LIMIT, NO_CELL, distinct
-from dlmark.schemes.older.tables import MOST_TAGS, TableMarker, TableScheme
+from dlmark.schemes.base import ID_LIMIT, MOST_TAGS, NO_CELL, distinct
+from dlmark.schemes.older.tables import TableMarker, TableScheme
 
 MOST_DISTANCE = 4096
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # frozen by docs/format.md

@@ -9,8 +9,8 @@ from dlmark.core.labels import NO_LABEL
 from dlmark.core.noise import Noise
 from dlmark.core.settings import Settings, setting
 from dlmark.core.vocabulary import Vocabulary
-from dlmark.schemes.base import NO_CELL, distinct
-from dlmark.schemes.older.tables import MOST_TAGS, TableMarker, TableScheme
+from dlmark.schemes.base import MOST_TAGS, NO_CELL, distinct
+from dlmark.schemes.older.tables import TableMarker, TableScheme
 
 _UNSEEN = -1
 

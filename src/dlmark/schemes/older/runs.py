@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dlmark.core.arrays import Floats, Ints
+from dlmark.schemes.base import NEVER
 
 _DRIFT = 1.3  # between the mean score of an unmarked cell, which is 1, and a weakly marked one
 _MEMORY = 512  # a cell seen within so many tokens is a repeat
@@ -14,7 +15,6 @@ _FALL = 14.0  # a run ends once it has lost this much, so that two passages stay
 # The screen takes cells in blocks, and passes over those that it has just seen.
 BLOCK, JUST_SEEN, _MARGIN = 8, 64, 64
 NEUTRAL = math.exp(-_DRIFT)  # the uniform of a cell that neither gains nor loses
-NEVER = 2**62
 
 
 def since_seen(cells: Ints) -> Ints:

@@ -14,10 +14,9 @@ from dlmark.core.noise import Noise
 from dlmark.core.tails import best_of, log_gamma_tail
 from dlmark.core.vocabulary import Vocabulary
 from dlmark.errors import TooLargeError
-from dlmark.schemes.base import NO_CELL, Marker, Passage, Scheme, Score, distinct
+from dlmark.schemes.base import NEVER, NO_CELL, Marker, Passage, Scheme, Score, distinct
 from dlmark.schemes.older import runs
 
-MOST_TAGS = 65_536
 _MOST_WORK = 2**33  # cells times tables for one text: about a minute
 _CELLS_IN_CACHE = 2**17
 # A window that passes rises by 1.3 to 2.3 for each nat that it needs, and by 1 if barely marked.
@@ -67,7 +66,7 @@ class TableScheme(Scheme):
         passages: list[list[Passage]] = [[] for _ in texts]
         for members, cells in self._batches([cells for cells, _ in chains]):
             since, is_cell = runs.since_seen(cells), cells != NO_CELL
-            best = _Best(is_first := is_cell & (since == runs.NEVER))
+            best = _Best(is_first := is_cell & (since == NEVER))
             unscreened, uncounted = _rows(~is_cell | (since <= runs.JUST_SEEN)), _rows(~is_first)
             rises = np.array([self._least_rise(len(chains[n][0]), log_levels[n]) for n in members])
             for tables, uniforms in self._grids(cells):
