@@ -10,7 +10,6 @@ from helpers import DREAM, LLADA, MODERNBERT, make_key, random_model
 from tiny_models import causal_lm, save_masked_lm, tiny_tokenizer
 
 from dlmark import ModelError, generate, load_model, sample
-from dlmark.decoding import laws, shortlists
 from dlmark.decoding.decoder import Decoder
 from dlmark.decoding.denoiser import FunctionDenoiser
 from dlmark.decoding.orders import ORDERS
@@ -112,8 +111,6 @@ def test_a_marked_step_reads_from_the_device_once(monkeypatch, scheme, options):
                 patch.setattr(
                     torch.Tensor, name, lambda *given, m=method: seen.append(m) or m(*given)
                 )
-            patch.setattr(shortlists, "_is_on_host", lambda _: False)
-            patch.setattr(laws, "_is_on_host", lambda _: False)
             model, key = random_model(3000, 9), make_key(scheme)
             sample(model, [[0]] * 3, mask_id=2999, length=length, key=key, guard=False, **options)
         return len(seen)

@@ -7,15 +7,11 @@ import numpy as np
 import pytest
 import torch
 from helpers import LAW, MODERNBERT, PROSE, fit, make_key, make_keys, table_counts
-from hypothesis import given
-from hypothesis import strategies as st
 from laws import enumerated_law
 from test_exactness import ACCEPT, OTHER_SETTINGS, REJECT, settings_of
-from torch.overrides import TorchFunctionMode
 from twin import TwinMark
 
 from dlmark import ModelError, Watermark, detect, sample
-from dlmark.decoding import host_laws, laws, shortlists
 from dlmark.decoding.settings import Sampling
 from dlmark.decoding.step import prepare, take_turns
 from dlmark.decoding.turn import Turn
@@ -171,57 +167,6 @@ def test_an_output_does_not_depend_on_its_batch_mates_and_fails_alone():
     outcomes = take_turns(turns, logits)
     assert isinstance(outcomes.pop(5), ModelError)
     assert outcomes == alone[:5] + alone[6:]
-
-
-def test_the_path_for_an_accelerator_gives_the_same_in_a_fixed_number_of_operations(monkeypatch):
-    class Counting(TorchFunctionMode):
-        calls = 0
-
-        def __torch_function__(self, function, _types, arguments=(), keywords=None):
-            self.calls += function.__name__ != "__get__"
-            return function(*arguments, **keywords or {})
-
-    def stepped(rows):
-        turns, logits = mixed_turns(range(rows))
-        with Counting() as counting:
-            return take_turns(turns, logits), counting.calls
-
-    on_host = stepped(32)[0]
-    for module in (laws, shortlists):
-        monkeypatch.setattr(module, "_is_on_host", lambda _: False)
-    (_, few), (commits, many) = stepped(4), stepped(32)
-    assert (commits, many) == (on_host, few)
-
-
-@given(st.integers(0, 99), st.integers(1, 3000), st.sampled_from([0.1, 1, 6]))
-def test_the_hosts_passes_agree_with_pytorchs(seed, width, scale):
-    generator = torch.Generator().manual_seed(seed)
-    law = (torch.randn((3, width), generator=generator) * scale).softmax(-1)
-    chances, tokens = host_laws.likely_tokens(law.numpy(), 16, 0.01)
-    best = law.topk(min(16, width)).values
-    assert (chances[:, :width] == (best * (best >= 0.01 * best[:, :1])).numpy()).all()
-    assert (chances == np.take_along_axis(law.numpy(), tokens, 1))[chances > 0].all()
-
-    uniforms = 1 - torch.rand(3, generator=generator, dtype=torch.float64)
-    columns, _, times = host_laws.draw_evenly(law.numpy(), uniforms.numpy(), 64)
-    ours = np.stack(list(map(np.repeat, columns, times.astype(int))))
-    assert (ours != laws.draw_evenly(law, uniforms, 64).numpy()).sum() <= 1  # rounding
-
-
-@given(st.integers(0, 99), st.integers(16, 3000), st.integers(1, 40), st.booleans())
-def test_likely_tokens_break_ties_to_the_left_in_any_order(seed, width, levels, is_rising):
-    law = np.random.default_rng(seed).integers(1, levels + 1, width).astype(np.float32)
-    law = np.sort(law) if is_rising else law  # then every stretch displaces the best so far
-    tokens = host_laws.likely_tokens(law[None], 16, 0.01)[1][0]
-    assert tokens.tolist() == (-law).argsort(kind="stable")[:16].tolist()
-
-
-@pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, 0])
-def test_a_row_that_is_no_law_leaves_the_next_rows_tokens_alone(value):
-    law = np.stack([np.full(1000, value), np.arange(1000)]).astype(np.float32)
-    tokens = host_laws.likely_tokens(law, 16, 0.01)[1]
-    assert tokens[1].tolist() == list(range(999, 983, -1))
-    assert 0 <= tokens[0].min() <= tokens[0].max() < 1000
 
 
 def test_a_slot_is_small_and_comes_back_wiped():

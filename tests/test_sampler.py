@@ -4,10 +4,9 @@ import torch
 from helpers import DEVICE, fit, make_key, make_keys, random_model, table_counts, table_model
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from dlmark import InputError, ModelError, Watermark, detect, same_choice, sample
-from dlmark.decoding.laws import Laws, draw_evenly, penalise_repeats, top_tokens
+from dlmark.decoding.adjustments import penalise_repeats
 from dlmark.decoding.orders import ORDERS
 from dlmark.decoding.settings import Sampling
 from dlmark.decoding.step import Turn, take_turns
@@ -220,45 +219,9 @@ def test_alg_temp_draws_positions_as_dreams_softmax_does():
     assert fit(firsts[0].cpu().numpy(), [0.25] * 4) < 1e-6
 
 
-@given(st.integers(0, 99), st.floats(0.2, 2), st.integers(1, 30), st.floats(0.1, 1))
-def test_filters_agree_with_those_of_transformers(seed, temperature, top_k, top_p):
-    logits = expected = torch.randn((2, 25), generator=torch.Generator().manual_seed(seed)) * 2
-    for warper in (
-        TemperatureLogitsWarper(temperature),
-        TopPLogitsWarper(top_p),
-        TopKLogitsWarper(top_k),
-    ):
-        expected = warper(None, expected)
-    assert torch.allclose(
-        Laws(logits, temperature, top_k, top_p).dense, expected.softmax(-1), atol=1e-5
-    )
-
-
-@given(st.integers(0, 99), st.floats(0.3, 2), st.floats(1e-6, 0.999), st.booleans())
-def test_top_p_on_a_wide_vocabulary_keeps_the_likeliest_tokens(seed, temperature, top_p, has_ties):
-    logits = torch.randn((3, 6000), generator=torch.Generator().manual_seed(seed)) * 3
-    logits = logits.round() if has_ties else logits
-    logits[1, 40:] = -torch.inf
-    law = Laws(logits.clone(), temperature).weights.double()
-    ranked, tokens = law.sort(descending=True, stable=True)
-    kept = law * torch.zeros_like(law).scatter(
-        1, tokens, (ranked.cumsum(1) - ranked <= top_p).double()
-    )
-    got = Laws(logits, temperature, top_p=top_p).dense
-    assert (got > 0).equal(kept > 0)
-    assert torch.allclose(got.double(), kept / kept.sum(1, keepdim=True))
-
-
-@given(st.integers(0, 99), st.integers(1, 9000))
-def test_the_greedy_token_is_the_first_of_the_best(seed, width):
-    logits = torch.randn((4, width), generator=torch.Generator().manual_seed(seed)).round()
-    logits[0, -1] = 9
-    assert Laws(logits.clone(), 0).greedy.equal(logits.argmax(1, keepdim=True))
-
-
 @pytest.mark.parametrize("sampling", [{"temperature": 0}, {"temperature": 0.7, "top_p": 0.9}, {}])
 def test_a_wide_batch_is_written_as_its_rows_are_alone(sampling):
-    width = 2**18  # so that a CPU takes two rows at a time
+    width = 2**18  # so that each output is a piece of its own
     logits = torch.randn((4, width), generator=torch.Generator().manual_seed(0)) * 3
     settings = Sampling(length=4, **sampling)
 
@@ -271,28 +234,10 @@ def test_a_wide_batch_is_written_as_its_rows_are_alone(sampling):
     assert isinstance(commits([0])[0], ModelError)
 
 
-def test_draws_follow_the_law_across_chunks_of_the_vocabulary():
-    law = torch.zeros(1100)
-    law[[0, 511, 512, 1099]] = torch.tensor([0.1, 0.2, 0.3, 0.4])
-    uniforms = torch.from_numpy(1 - np.random.default_rng(0).random(5000))
-    uniforms[:2] = torch.tensor([1, 1e-300], dtype=torch.float64)
-    tokens, counts = draw_evenly(law.expand(5000, -1), uniforms, 1).unique(return_counts=True)
-    assert tokens.tolist() == [0, 511, 512, 1099]
-    assert fit(counts.numpy(), [1, 2, 3, 4]) > 1e-3
-    evenly = draw_evenly(law[None], uniforms[2:3], 10)
-    assert evenly.tolist() == [[0, 511, 511, 512, 512, 512, 1099, 1099, 1099, 1099]]
-
-
 def test_a_repeated_pair_costs_more_than_a_repeated_token():
     logits = torch.zeros(1, 4)
     penalise_repeats(logits, torch.tensor([[1, 2, 3, 1, 9, 9]]), torch.tensor([1]), 9, 0.5)
     assert logits.tolist() == [[0, -1, -2, -0.5]]
-
-
-@given(st.integers(0, 99), st.integers(1, 9000), st.integers(1, 12))
-def test_the_quick_top_tokens_are_those_of_topk(seed, width, count):
-    values = torch.randn((2, width), generator=torch.Generator().manual_seed(seed))
-    assert all(map(torch.equal, top_tokens(values, count), values.topk(min(count, width))))
 
 
 def test_sharpening_comes_after_the_repeat_penalty_and_before_temperature():

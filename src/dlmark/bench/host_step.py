@@ -6,16 +6,19 @@ from collections.abc import Sequence as Many
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models
 from torch import Tensor
 
+from dlmark.decoding import step
 from dlmark.decoding.decoder import Decoder
 from dlmark.decoding.denoiser import Denoiser, Row
 from dlmark.decoding.sequence import Sequence, SpecialIds
 from dlmark.decoding.settings import Sampling
+from dlmark.decoding.shortlists import shortlists_from_logits
 from dlmark.decoding.watermark import Watermark
 from dlmark.key import Key
 
@@ -61,11 +64,21 @@ def start(
 
 
 def seconds(decoder: Decoder, steps: int | None) -> float:
-    """The mean of the next steps, or of all, in CPU time."""
-    began, done = time.process_time(), 0
-    while done != steps and decoder.step():
-        done += 1
-    return (time.process_time() - began) / done
+    """The mean of the next steps, or of all, in CPU time, without what a GPU would take over."""
+    on_device, done = 0.0, 0
+
+    def timed(*arguments: Any) -> Any:
+        nonlocal on_device
+        on_device -= time.process_time()
+        made = shortlists_from_logits(*arguments)
+        on_device += time.process_time()
+        return made
+
+    with mock.patch.object(step, "shortlists_from_logits", timed):
+        began = time.process_time()
+        while done != steps and decoder.step():
+            done += 1
+        return (time.process_time() - began - on_device) / done
 
 
 def added(

@@ -9,7 +9,8 @@ from torch import Tensor
 from dlmark.bench.journal import Record
 from dlmark.core.arrays import Floats
 from dlmark.core.settings import given
-from dlmark.decoding.decoder import Decoder, Due
+from dlmark.decoding.adjustments import Due
+from dlmark.decoding.decoder import Decoder
 from dlmark.decoding.sequence import Sequence
 from dlmark.decoding.settings import Sampling
 from dlmark.decoding.turn import rows_of
@@ -33,7 +34,7 @@ class _Watched(Decoder):
 
     def logits(self, due: Due) -> Tensor:
         logits = super().logits(due)
-        self._behind = logits.amax(-1, keepdim=True) - logits
+        self._behind = logits.amax(-1, keepdim=True).float() - logits
         self._before = [(turn.positions, one.ids[turn.positions]) for one, turn in due]
         self._rows = list(rows_of([turn for _, turn in due]))
         return logits

@@ -23,7 +23,6 @@ _SOURCES = (
     "core/clocks.py",
     "core/compiled.py",
     "core/labels.py",
-    "core/lanes.py",
     "core/siphash.py",
     "schemes/layered/cells.py",
 )
@@ -63,8 +62,3 @@ def inner(function: F, **options: Any) -> F:
 def inlined(function: F) -> F:
     """An inner part that is too small to be worth a call."""
     return inner(function, forceinline=True)
-
-
-def vectorised(function: F) -> F:
-    """An inner part whose sums may be taken in any order."""
-    return inner(function, fastmath={"reassoc"})

@@ -1,16 +1,19 @@
 """The device's part of a step: each position's law is cut down to a few tokens."""
 
-from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dlmark.core.arrays import Floats, Ints
-from dlmark.decoding.laws import Laws, PerRow, likely_tokens, top_tokens
-from dlmark.decoding.turn import Turn, rows_of
+from dlmark.decoding.devices import fetched, sent
+from dlmark.decoding.laws import Laws, PerRow
+from dlmark.decoding.logits import Logits
+from dlmark.decoding.settings import Sampling
+from dlmark.decoding.turn import HasPositions, Turn, rows_of
 from dlmark.marking.base import Mark
 from dlmark.marking.plain import PlainMark
 from dlmark.schemes.base import Method, StepView
@@ -24,53 +27,84 @@ RACED_TOKENS = 64
 
 # Tokens, their chances and their confidence; for steering, the plausible ones with theirs too.
 OnDevice = list[Tensor]
+T = TypeVar("T", bound=HasPositions)
 
 
 def kind_of(turn: Turn, width: int) -> tuple[object, ...]:
     """Turns of one kind share their work, whatever their temperatures, filters, tags and quotas."""
     settings, mark = turn.settings, turn.mark
-    kept = settings.top_k if 0 < settings.top_k < width else width
     return (
         settings.remasking,
-        settings.temperature > 0,
-        settings.top_p < 1,
-        (kept < width) + (kept <= RACED_TOKENS) * 2 + (kept == 1) * 4,
+        filters_of(settings, width),
         settings.end_last and tuple(turn.end_ids),
         mark and (mark.plan.scheme.method, mark.plan.steers),
     )
 
 
-def shortlists_from_logits(turns: Sequence[Turn], logits: Tensor) -> OnDevice:
-    """For turns of one kind. The logits are used up."""
+def filters_of(settings: Sampling, width: int) -> tuple[bool, ...]:
+    """Laws are made together if they agree in this."""
+    kept = settings.top_k if 0 < settings.top_k < width else width
+    by_size = kept < width, kept <= RACED_TOKENS, kept == 1
+    return settings.temperature > 0, settings.top_p < 1, *by_size
+
+
+def by_kind(
+    turns: Sequence[T], logits: Logits, kind: Callable[[T], object]
+) -> list[tuple[list[int], Logits]]:
+    """For each kind, the numbers of its turns, and their logits."""
+    kinds: defaultdict[object, list[int]] = defaultdict(list)
+    for number, turn in enumerate(turns):
+        kinds[kind(turn)].append(number)
+    if len(kinds) == 1:
+        return [(list(range(len(turns))), logits)]
+    places = list(rows_of(turns))
+    return [
+        (numbers, logits.some(np.r_[tuple(places[number] for number in numbers)]))
+        for numbers in kinds.values()
+    ]
+
+
+def laws_of(turns: Sequence[HasPositions], logits: Logits) -> Laws:
+    return Laws(logits, *(_per_row(turns, name) for name in ("temperature", "top_k", "top_p")))
+
+
+def shortlists_from_logits(turns: Sequence[Turn], logits: Logits) -> OnDevice:
+    """For turns of one kind."""
     mark = turns[0].mark
     if mark and mark.plan.scheme.method.biases:
+        biased = logits.copy()
         for turn, rows in zip(turns, rows_of(turns), strict=True):
             assert turn.mark
             add_bias(
-                turn.mark, turn.positions, logits[rows], turn.number, turn.settings.temperature
+                turn.mark, turn.positions, biased[rows], turn.number, turn.settings.temperature
             )
-    filters = (_per_row(turns, name) for name in ("temperature", "top_k", "top_p"))
-    return shortlists_from_laws(turns, Laws(logits, *filters), RACED_TOKENS)
+        logits = Logits(biased)
+    laws = laws_of(turns, logits)
+    return shortlists_from_laws(turns, laws, laws, RACED_TOKENS)
 
 
-def shortlists_from_laws(turns: Sequence[Turn], laws: Laws, most_raced: int) -> OnDevice:
+def shortlists_from_laws(
+    turns: Sequence[Turn], laws: Laws, for_steering: Laws, most_raced: int
+) -> OnDevice:
     settings, mark = turns[0].settings, turns[0].mark
     tokens, weights, chances = _candidates(turns, laws, most_raced)
     confidence = settings.order.confidence(laws, tokens, weights)
     if settings.end_last:
-        is_end = torch.isin(tokens, tokens.new_tensor(list(turns[0].end_ids)))
-        confidence = confidence.masked_fill(is_end, 0)
-    parts = [tokens, chances, confidence]
-    if mark and mark.plan.steers:
-        floor = min(turn.mark.floor for turn in turns if turn.mark)
-        parts += likely_tokens(laws.untempered, PLAUSIBLE_TOKENS, floor)[::-1]
-    return parts
+        ends = sent(np.array(list(turns[0].end_ids), np.int64), tokens.device)
+        confidence = confidence.masked_fill((tokens[..., None] == ends).any(-1), 0)
+    steers = mark and mark.plan.steers
+    return [
+        tokens,
+        chances,
+        confidence,
+        *(for_steering.plausible(PLAUSIBLE_TOKENS) if steers else ()),
+    ]
 
 
 def add_bias(mark: Mark, positions: Ints, logits: Tensor, number: int, temperature: float) -> None:
     def likeliest(count: int) -> tuple[Ints, Floats]:
-        best, tokens = top_tokens(Laws(logits.clone(), temperature).weights, count)
-        return tokens.cpu().numpy(), best.cpu().double().numpy()
+        tokens, chances = Laws(Logits(logits), temperature).leading(count)
+        return tokens.cpu().numpy(), chances.cpu().double().numpy()
 
     assert isinstance(mark, PlainMark)
     bias = mark.marker.bias(StepView(number, positions, logits.shape[1], likeliest))
@@ -94,19 +128,7 @@ def to_host(groups: Sequence[Sequence[Turn]], tables: list[OnDevice]) -> list[Sh
     return found
 
 
-def fetched(parts: list[Tensor]) -> list[Any]:
-    if _is_on_host(parts[0]):
-        return [part.numpy() for part in parts]
-    flat = torch.cat([part.float().flatten() for part in parts]).cpu().numpy()  # it holds every id
-    pieces = np.split(flat, list(accumulate(part.numel() for part in parts)))
-    return [piece.reshape(part.shape) for piece, part in zip(pieces, parts, strict=False)]
-
-
-def _is_on_host(part: Tensor) -> bool:
-    return part.is_cpu
-
-
-def _per_row(turns: Sequence[Turn], name: str) -> PerRow:
+def _per_row(turns: Sequence[HasPositions], name: str) -> PerRow:
     values: list[float] = [getattr(turn.settings, name) for turn in turns]
     if len(set(values)) == 1:
         return values[0]
@@ -115,18 +137,19 @@ def _per_row(turns: Sequence[Turn], name: str) -> PerRow:
 
 def _candidates(turns: Sequence[Turn], laws: Laws, most_raced: int) -> tuple[Tensor, ...]:
     """Tokens, their weights in the law, and their odds of being the position's candidate."""
-    mark, device = turns[0].mark, laws.weights.device
+    mark = turns[0].mark
     size = most_raced if mark and mark.plan.scheme.exact else 1
     if laws.greedy is not None:
-        return laws.greedy, *[laws.weights.amax(-1, keepdim=True)] * 2
+        return laws.greedy, *[laws.leading(1).chances] * 2
     if mark and mark.plan.scheme.method is Method.PROPOSE:
-        tokens = torch.tensor(_proposals(turns, laws.dense), device=device)[:, None]
-        return tokens, *[laws.dense.gather(1, tokens)] * 2
-    if laws.weights.shape[1] <= size:
-        columns = torch.arange(laws.weights.shape[1], device=device).expand_as(laws.weights)
-        return columns if laws.tokens is None else laws.tokens, laws.weights, laws.weights
+        law = laws.dense()
+        tokens = torch.tensor(_proposals(turns, law), device=law.device)[:, None]
+        return tokens, *[law.gather(1, tokens)] * 2
+    if whole := laws.listed(size):
+        return *whole, whole.chances
     uniforms = 1 - np.concatenate([turn.rng.random(len(turn.positions)) for turn in turns])
-    return laws.draw(uniforms, size)
+    tokens, weights = laws.draw(uniforms, size)
+    return tokens, weights, weights.sign() + 0 * weights  # so that a NaN reaches the host
 
 
 def _proposals(turns: Sequence[Turn], law: Tensor) -> list[int]:

@@ -5,18 +5,17 @@ transfer. There one compiled call races and steers all outputs under the default
 The other schemes take the same step in plain NumPy.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from dlmark.core.arrays import Floats, Ints
-from dlmark.decoding.laws import GivenLaws, Laws, likely_tokens
+from dlmark.decoding.laws import Laws
+from dlmark.decoding.logits import Logits
 from dlmark.decoding.orders.base import Shortlist
 from dlmark.decoding.shortlists import (
+    by_kind,
     kind_of,
     shortlists_from_laws,
     shortlists_from_logits,
@@ -34,41 +33,37 @@ from dlmark.schemes.layered.kernel.layout import FAILED, TURN, UNKNOWN, Shortlis
 from dlmark.steering import rule
 from dlmark.steering.guard import Guard
 
-# A CPU takes this many logits at a time. More would leave its cache between two passes.
-_CPU_LOGITS = 2**21
-_MOST_RACED_ALONE = 4096  # tokens, at a position that the caller has chosen
+_MOST_RACED_ALONE = 512  # tokens, at a position that the caller has chosen
 
 
-def take_turns(turns: Sequence[Turn], logits: Tensor) -> list[Outcome]:
-    """The commits of each turn, or its error. `logits` [all positions, vocabulary] is used up."""
-    kinds: defaultdict[object, list[int]] = defaultdict(list)
-    for number, turn in enumerate(turns):
-        kinds[kind_of(turn, logits.shape[1])].append(number)
-    order = [number for numbers in kinds.values() for number in numbers]
-    if order != sorted(order):
-        places = list(rows_of(turns))
-        rows = np.concatenate([np.arange(places[n].start, places[n].stop) for n in order])
-        logits = logits.index_select(0, torch.from_numpy(rows).to(logits.device))
-    most = _CPU_LOGITS // logits.shape[1] if logits.is_cpu else len(logits)
-    groups = [
-        group for numbers in kinds.values() for group in _cut([turns[n] for n in numbers], most)
-    ]
-    sizes = [sum(len(turn.positions) for turn in group) for group in groups]
-    tables = list(map(shortlists_from_logits, groups, logits.split(sizes)))
-    outcomes = [one for part in map(commit, groups, to_host(groups, tables)) for one in part]
-    by_number = dict(zip(order, outcomes, strict=True))
+def take_turns(turns: Sequence[Turn], logits: Tensor, rows: Ints | None = None) -> list[Outcome]:
+    """The commits of each turn, or its error.
+
+    The turns' positions have these `rows` of `logits` [n, vocabulary], or all of them in order.
+    """
+    kinds = by_kind(turns, Logits(logits, rows), lambda turn: kind_of(turn, logits.shape[1]))
+    groups = [[turns[number] for number in numbers] for numbers, _ in kinds]
+    tables = list(map(shortlists_from_logits, groups, (own for _, own in kinds)))
+    by_number: dict[int, Outcome] = {}
+    for (numbers, _), group, lists in zip(kinds, groups, to_host(groups, tables), strict=True):
+        by_number |= zip(numbers, commit(group, lists), strict=True)
     return [by_number[number] for number in range(len(turns))]
 
 
 def take_places(turns: Sequence[Turn], law: Tensor, logits: Tensor | None) -> list[Outcome]:
-    """The same for turns of one kind with one position each, whose laws are given."""
-    table = shortlists_from_laws(turns, GivenLaws(law, logits), _MOST_RACED_ALONE)
+    """The same for turns of one kind with one position each, whose laws are given.
+
+    Steering chooses by the `logits`, or else by the law.
+    """
+    laws = Laws.given(law)
+    for_steering = laws if logits is None else Laws(Logits(logits), 1)
+    table = shortlists_from_laws(turns, laws, for_steering, _MOST_RACED_ALONE)
     return commit(turns, *to_host([turns], [table]))
 
 
 def prepare(plan: Plan | None = None) -> None:
     """Compile, and build the key's tables, so that no request waits for either."""
-    _compile()
+    calls.compile_now()
     mark = plan and start_mark(plan, np.random.default_rng())
     if isinstance(mark, PlainMark) and mark.loop:
         # Called from Python, the guard and the rule are compiled apart from the kernel.
@@ -77,25 +72,6 @@ def prepare(plan: Plan | None = None) -> None:
         rule.is_due(mark.steering, 0)
         rule.choose(mark.steering, np.zeros(1, rule.OPTION), 0)
         Guard(None, [], ()).options({0: 0}, {1: 0}, {1: [0]})
-
-
-@cache
-def _compile() -> None:
-    calls.compile_now()
-    laws = Laws(torch.zeros(1, 2), 1)
-    laws.draw(np.ones(1), 1)
-    likely_tokens(laws.weights, 1, 1.0)
-
-
-def _cut(turns: list[Turn], most_positions: int) -> Iterator[list[Turn]]:
-    """Only a single turn may have more than the most positions."""
-    first = size = 0
-    for number, turn in enumerate(turns):
-        if size and size + len(turn.positions) > most_positions:
-            yield turns[first:number]
-            first, size = number, 0
-        size += len(turn.positions)
-    yield turns[first:]
 
 
 def commit(turns: Sequence[Turn], lists: Shortlists) -> list[Outcome]:

@@ -25,6 +25,10 @@ class Turn:
 
 
 class HasPositions(Protocol):
+    """A turn or a draft."""
+
+    @property
+    def settings(self) -> Sampling: ...
     @property
     def positions(self) -> Ints: ...
 

@@ -7,6 +7,7 @@ from typing import Unpack
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dlmark.core.arrays import Floats, Ints, Rng
@@ -117,16 +118,15 @@ class Watermark:
                 "logits must be [rows, positions, vocabulary], and masked boolean [rows, positions]"
             )
         quotas = torch.as_tensor(quota).expand(len(masked)).tolist()
+        masks = masked.cpu().numpy()
         turns = {
             row: self._turn(row, settings, columns + first_position, quotas[row])
-            for row, is_masked in enumerate(masked.cpu().numpy())
+            for row, is_masked in enumerate(masks)
             if len(columns := is_masked.nonzero()[0])
         }
         tokens = np.full(tuple(masked.shape), -1)
         if turns:
-            outcomes = take_turns(
-                list(turns.values()), logits.detach()[masked.to(logits.device)].float()
-            )
+            outcomes = take_turns(list(turns.values()), *_table(logits.detach(), masks))
             for row, commits in zip(turns, outcomes, strict=True):
                 if isinstance(commits, ModelError):
                     raise commits
@@ -161,11 +161,9 @@ class Watermark:
         turns = [self._turn(row, _ONE_PLACE, np.array([at]), 1) for row, at in where.tolist()]
         if not turns:
             return []
-        law = law.detach().float()
-        law = torch.where(law.amin(-1, keepdim=True) < 0, torch.nan, law)
-        own_logits = None
+        law, own_logits = law.detach(), None
         if self.steers and logits is not None:
-            own_logits = logits.detach().to(torch.float32, copy=True)
+            own_logits = logits.detach()
         drawn = []
         for commits in take_places(turns, law, own_logits):
             if isinstance(commits, ModelError):
@@ -252,6 +250,19 @@ class Watermark:
         if self._prompts and row >= len(self._prompts):
             raise InputError(f"there are {len(self._prompts)} prompts, and none for row {row}")
         return self._prompts[row] if self._prompts else ()
+
+
+def _table(logits: Tensor, masks: NDArray[np.bool_]) -> tuple[Tensor, Ints]:
+    """Logits [rows, positions, vocabulary] as one table, and the masks' rows in it.
+
+    A block that was sliced from a longer canvas is not copied.
+    """
+    width, (row_step, position_step, token_step) = logits.shape[2], logits.stride()
+    if (position_step, token_step) != (width, 1) or row_step % width:
+        logits, row_step = logits.contiguous(), logits.shape[1] * width
+    rows, positions = masks.nonzero()
+    places = rows * (row_step // width) + positions
+    return logits.as_strided((int(places.max()) + 1, width), (width, 1)), places
 
 
 def _on_host(law: Tensor) -> Floats:

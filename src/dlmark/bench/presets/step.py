@@ -31,7 +31,8 @@ def run(bench: Bench) -> Section:
     return Section(
         f"CPU time on one thread, with no model, {host_step.WORDS} words and blocks of "
         f"{host_step.BLOCK}: the mean over an output's steps. What marking adds is a step under "
-        "the default key less a plain one.",
+        "the default key less a plain one. Cutting the logits down to shortlists is left out, "
+        "since that is the device's work.",
         [*tables],
     )
 

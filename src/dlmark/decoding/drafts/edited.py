@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from dlmark.core.arrays import Floats, Ints
+from dlmark.decoding.devices import fetched, sent
 from dlmark.decoding.drafts.base import Draft
+from dlmark.decoding.laws import Laws
+from dlmark.decoding.logits import Logits
 from dlmark.decoding.schedules import BlockState
-from dlmark.decoding.shortlists import fetched
 from dlmark.decoding.step import take_turns
 from dlmark.decoding.turn import Outcome, Turn, no_law, rows_of
 from dlmark.errors import ModelError
@@ -32,11 +33,10 @@ class Edited(Draft):
     @classmethod
     def revise(cls, drafts: Sequence[Self], logits: Tensor) -> None:
         standing = np.concatenate([one.tokens for one in drafts]).clip(max=logits.shape[1] - 1)
-        best, tokens = logits.max(-1)
-        own = logits.gather(1, torch.from_numpy(standing).to(logits.device)[:, None])[:, 0]
-        likeliest, *odds = fetched(
-            [tokens, (best - logits.logsumexp(-1)).exp(), (own - best).exp()]
-        )
+        laws = Laws(Logits(logits), 0)
+        tokens, best = laws.leading(1)
+        shares = laws.untempered(sent(standing[:, None], logits.device)) / best
+        likeliest, *odds = (part[:, 0] for part in fetched([tokens, best, shares]))
         likeliest = likeliest.astype(np.int64)
         due, turns, places = [], [], []
         for draft, rows in zip(drafts, rows_of(drafts), strict=True):
@@ -47,8 +47,7 @@ class Edited(Draft):
                 turns.append(draft._turn(masks))
                 places.append(rows.start + masks)
         if due:
-            index = torch.from_numpy(np.concatenate(places)).to(logits.device)
-            outcomes = take_turns(turns, logits.index_select(0, index))
+            outcomes = take_turns(turns, logits, np.concatenate(places))
             for (draft, guesses), outcome in zip(due, outcomes, strict=True):
                 draft._commit(outcome, guesses)
 

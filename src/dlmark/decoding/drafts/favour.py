@@ -9,17 +9,17 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dlmark.decoding.laws import top_tokens
-from dlmark.decoding.shortlists import fetched
+from dlmark.decoding.devices import fetched
+from dlmark.decoding.logits import Logits
 from dlmark.marking.open_block import OpenBlock, choose_again
 from dlmark.steering.rule import PLAUSIBLE_TOKENS
 
 
 def choose(blocks: Sequence[OpenBlock], logits: Tensor) -> Tensor:
     """[all their positions, 2]: the likeliest token, and steering's choice."""
-    best, tokens = top_tokens(logits, PLAUSIBLE_TOKENS)
+    best, tokens = Logits(logits).likeliest(PLAUSIBLE_TOKENS)
     # A position without a law offers no choice, and is left for the sampler to report.
-    chances = best.float().softmax(-1).nan_to_num(0)
+    chances = best.softmax(-1).nan_to_num(0)
     chances[:, 0].clamp_(min=1 / PLAUSIBLE_TOKENS)
     choices = choose_again(blocks, *fetched([tokens, chances]))
     return torch.stack([tokens[:, 0], torch.from_numpy(choices).to(tokens)], 1)

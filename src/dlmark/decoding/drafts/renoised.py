@@ -9,10 +9,12 @@ import numpy as np
 from torch import Tensor
 
 from dlmark.core.arrays import Floats, Ints
+from dlmark.decoding.devices import fetched, sent
 from dlmark.decoding.drafts.base import Draft
 from dlmark.decoding.drafts.favour import choose, trade
 from dlmark.decoding.laws import Laws
-from dlmark.decoding.shortlists import fetched
+from dlmark.decoding.logits import Logits
+from dlmark.decoding.shortlists import by_kind, filters_of, laws_of
 from dlmark.decoding.turn import no_law, rows_of
 from dlmark.marking.open_block import OpenBlock
 
@@ -32,26 +34,39 @@ class Renoised(Draft):
 
     @classmethod
     def revise(cls, drafts: Sequence[Self], logits: Tensor) -> None:
+        logits, width = logits.float(), logits.shape[1]  # as upstream shows them to the model
         if blocks := [draft._open for draft in drafts if draft._open]:
             trade(logits, choose(blocks, logits))
-        each = [logits[rows] for rows in rows_of(drafts)]
-        parts = fetched(
-            [part for one, own in zip(drafts, each, strict=True) for part in one._read(own)]
-        )
-        for number, draft in enumerate(drafts):
-            likeliest, drawn, entropy = parts[3 * number : 3 * number + 3]
-            draft._take(likeliest.astype(np.int64), drawn.astype(np.int64), entropy)
+        sizes = [len(draft.tokens) for draft in drafts]
+        heats = np.repeat(np.array([draft._heat for draft in drafts], np.float32), sizes)
+        logits /= sent(heats[:, None], logits.device)
+        for draft, belief in zip(drafts, logits.split(sizes), strict=True):
+            draft.belief = belief
+        kinds = by_kind(drafts, Logits(logits), lambda draft: filters_of(draft.settings, width))
+        groups = [[drafts[number] for number in numbers] for numbers, _ in kinds]
+        tables = map(cls._read, groups, (own for _, own in kinds))
+        parts = iter(fetched([part[:, 0] for table in tables for part in table]))
+        for group, likeliest, drawn, entropy in zip(groups, parts, parts, parts, strict=False):
+            for draft, rows in zip(group, rows_of(group), strict=True):
+                draft._take(
+                    likeliest[rows].astype(np.int64), drawn[rows].astype(np.int64), entropy[rows]
+                )
 
-    def _read(self, logits: Tensor) -> list[Tensor]:
+    @property
+    def _heat(self) -> float:
+        return _LAST_HEAT + (_FIRST_HEAT - _LAST_HEAT) * (1 - self.taken / self._most_steps)
+
+    @staticmethod
+    def _read(drafts: Sequence[Draft], logits: Logits) -> list[Tensor]:
         """At each position: the likeliest token, a drawn one, and the entropy."""
-        left, settings = 1 - self.taken / self._most_steps, self.settings
-        likeliest = drawn = logits.argmax(-1)
-        self.belief = logits.div_(_LAST_HEAT + (_FIRST_HEAT - _LAST_HEAT) * left).clone()
-        laws = Laws(logits, settings.temperature, settings.top_k, settings.top_p)
-        if settings.temperature:
-            drawn = laws.draw(1 - self.rng.random(len(logits)), 1)[0][:, 0]
-        law = laws.untempered
-        return [likeliest, drawn, -law.clamp(min=1e-37).log_().mul_(law).sum(-1)]
+        plain = Laws(logits, 0)
+        likeliest = drawn = plain.leading(1).tokens
+        if drafts[0].settings.temperature:
+            asked = {(d.settings.temperature, d.settings.top_k, d.settings.top_p) for d in drafts}
+            laws = plain if asked == {(1, 0, 1)} else laws_of(drafts, logits)
+            uniforms = 1 - np.concatenate([one.rng.random(len(one.tokens)) for one in drafts])
+            drawn = laws.draw(uniforms, 1).tokens
+        return [likeliest, drawn, plain.entropy()]
 
     def _take(self, likeliest: Ints, drawn: Ints, entropy: Floats) -> None:
         if np.isnan(entropy).any():

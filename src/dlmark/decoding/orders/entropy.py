@@ -12,4 +12,4 @@ if TYPE_CHECKING:
 
 class Entropy(ByLaw):
     def confidence(self, laws: "Laws", tokens: "Tensor", weights: "Tensor") -> "Tensor":
-        return laws.weights.xlogy(laws.weights).sum(-1, keepdim=True).expand_as(tokens)
+        return -laws.entropy().expand_as(tokens)

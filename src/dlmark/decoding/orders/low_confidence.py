@@ -12,4 +12,4 @@ if TYPE_CHECKING:
 
 class LowConfidence(ByToken):
     def confidence(self, laws: "Laws", tokens: "Tensor", weights: "Tensor") -> "Tensor":
-        return laws.untempered.gather(1, tokens)
+        return laws.untempered(tokens)

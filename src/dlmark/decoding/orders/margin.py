@@ -12,5 +12,5 @@ if TYPE_CHECKING:
 
 class Margin(ByLaw):
     def confidence(self, laws: "Laws", tokens: "Tensor", weights: "Tensor") -> "Tensor":
-        best = laws.weights.topk(min(2, laws.weights.shape[1])).values
+        best = laws.leading(2).chances
         return (best[:, :1] - best[:, 1:].sum(-1, keepdim=True)).expand_as(tokens)
