@@ -11,10 +11,8 @@ from torch.overrides import TorchFunctionMode
 from transformers import AttentionInterface
 
 import dlmark
-from dlmark.decoding import laws, shortlists
 from dlmark.decoding.decoder import Decoder
 from dlmark.decoding.denoiser import Row
-from dlmark.decoding.laws import draw_evenly
 from dlmark.generation.outputs import start_sequence
 from dlmark.marking.policy import Marking
 
@@ -106,7 +104,7 @@ def test_a_finished_output_leaves_nothing_in_the_cache():
     model = load(LLADA, cache=True)
     denoiser = model.denoiser()
     dlmark.sample(denoiser, [[5, 6]], mask_id=model.mask_id, length=4, cfg_scale=1)
-    assert not denoiser._caches
+    assert not denoiser._cache
 
 
 def test_a_model_without_the_cache_refuses_it():
@@ -155,9 +153,7 @@ class Transfers(TorchFunctionMode):
 
 @BOTH
 @pytest.mark.parametrize("cached", [False, True], ids=["uncached", "cached"])
-def test_a_step_of_a_mixed_batch_makes_one_transfer(name, cached, monkeypatch):
-    for module in (laws, shortlists):
-        monkeypatch.setattr(module, "_is_on_host", lambda _: False)
+def test_a_step_of_a_mixed_batch_makes_one_transfer(name, cached):
     model = load(name, cache=cached)
     decoder = Decoder(model.denoiser())
     changes = [{"temperature": 1}, {"temperature": 0}, {"top_p": 0.5, "cfg_scale": 1}]
@@ -171,17 +167,3 @@ def test_a_step_of_a_mixed_batch_makes_one_transfer(name, cached, monkeypatch):
         decoder.step()
         decoder.step()
     assert transfers.calls == ["cpu"] * 2
-
-
-@pytest.mark.parametrize("width", [640, 1000])
-@pytest.mark.parametrize("count", [1, 128])
-def test_even_draws_from_a_wide_law_fall_where_its_running_sum_says(width, count):
-    generator = torch.Generator().manual_seed(0)
-    law = torch.randint(4, (50, width), generator=generator).float()  # sums are exact
-    law[0, :-5], law[1, 3:] = 0, 0
-    uniforms = 1 - torch.rand(50, generator=generator, dtype=torch.float64)
-    uniforms[:3] = 1
-    sums = law.double().cumsum(-1)
-    targets = (uniforms[:, None] + torch.arange(count)) / count * sums[:, -1:]
-    assert draw_evenly(law, uniforms, count)[3:].equal(torch.searchsorted(sums, targets)[3:])
-    assert law.gather(1, draw_evenly(law, uniforms, count)).min() > 0

@@ -22,6 +22,7 @@ from dlmark.decoding.orders import ORDERS
 from dlmark.errors import ModelWarning
 from dlmark.generation.outputs import start_sequence
 from dlmark.marking.policy import Marking
+from dlmark.models import attention_calls
 from dlmark.models.families import NAMED
 
 FOLDERS = {
@@ -127,7 +128,7 @@ def test_the_cache_of_blocks_is_exact_and_is_freed(family):
     decoder.finish()
     assert len(gaps) > 3
     assert max(gaps) < 1e-4
-    assert not cached._caches
+    assert not cached._cache
 
 
 def test_a_finished_block_is_read_once_more_and_never_again():
@@ -267,15 +268,13 @@ def test_attention_gets_one_mask_for_all_layers_and_never_with_grouped_heads(mon
     attend, calls = torch.nn.functional.scaled_dot_product_attention, []
 
     def spy(query, key, value, mask, **options):
-        calls.append((mask, options["enable_gqa"]))
+        calls.append((mask, query.shape[1] == key.shape[1]))
         return attend(query, key, value, mask, **options)
 
-    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    monkeypatch.setattr(attention_calls, "scaled_dot_product_attention", spy)
     written(load("sdar"), [([7] * 10, {"length": 2, "remasking": "random", "ban_end": True})])
-    assert [(mask is None, grouped) for mask, grouped in calls] == [
-        *[(False, False)] * 2,
-        *[(True, True)] * 2,
-    ]
+    assert [mask is None for mask, _ in calls] == [False, False, True, True]
+    assert all(is_ungrouped for _, is_ungrouped in calls)
     assert calls[0][0] is calls[1][0]
 
 

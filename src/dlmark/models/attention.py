@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from dlmark.decoding.denoiser import Batch, Denoiser, Row
+from dlmark.models.attention_calls import Reading
+from dlmark.models.cache import Cache
 from dlmark.models.head import logits_at
-from dlmark.models.packed import ATTENTION, NO_MASK, LaneCache, Reading, packed_logits
+from dlmark.models.packed import ATTENTION, NO_MASK, packed_logits
 
 
 def positions_of(attention: Tensor) -> Tensor:
@@ -23,7 +25,7 @@ class FullAttention(Denoiser):
 
     def __init__(self, module: Any, *, shifted: bool = False, cached: bool = False) -> None:
         self._module, self._shifted, self._cached = module, shifted, cached
-        self._caches: dict[int, LaneCache] = {}
+        self._cache = Cache()
 
     def logits(self, rows: Sequence[Row]) -> Tensor:
         if self._shifted:  # a token is predicted at the column before it, and the first at its own
@@ -34,12 +36,12 @@ class FullAttention(Denoiser):
         return packed_logits(self._module, readings, attention_mask=NO_MASK, use_cache=False)
 
     def release(self, lane: int) -> None:
-        self._caches.pop(lane, None)
+        self._cache.release(lane)
 
     def _read(self, row: Row) -> Reading:
         fresh, cache = range(len(row.ids)), None
         if self._cached and row.block is not None:
-            cache = self._caches.setdefault(row.lane, LaneCache(len(row.ids)))
+            cache = self._cache.lane(row.lane, len(row.ids))
             if cache.block == row.block:
                 fresh = range(max(0, row.block.start - self._shifted), row.block.stop)
             cache.block = row.block

@@ -16,9 +16,11 @@ from dlmark.core.keywords import SamplingKeywords
 from dlmark.decoding.denoiser import Denoiser, Row
 from dlmark.decoding.settings import Sampling
 from dlmark.errors import InputError
+from dlmark.models.attention_calls import Reading
+from dlmark.models.cache import Cache
 from dlmark.models.converted import Converted
 from dlmark.models.head import logits_at
-from dlmark.models.packed import ATTENTION, NO_MASK, LaneCache, Reading, packed_logits
+from dlmark.models.packed import ATTENTION, NO_MASK, packed_logits
 
 _LONGEST_BLOCK = 256  # a step reads a whole block, however short the output
 
@@ -92,7 +94,7 @@ class BlockCausal(Converted):
 class _Blocks(Denoiser):
     def __init__(self, model: BlockCausal) -> None:
         self._model, self._usual_size = model, model.defaults.block_length or 1
-        self._caches: dict[int, LaneCache] = {}
+        self._cache = Cache()
 
     def logits(self, rows: Sequence[Row]) -> Tensor:
         module = self._model.module
@@ -102,7 +104,7 @@ class _Blocks(Denoiser):
         return packed_logits(module, readings, attention_mask=NO_MASK, use_cache=False)
 
     def release(self, lane: int) -> None:
-        self._caches.pop(lane, None)
+        self._cache.release(lane)
 
     def _grid(self, row: Row) -> Grid:
         return self._model.grid(row.prompt_length, row.block_length or self._usual_size)
@@ -111,7 +113,7 @@ class _Blocks(Denoiser):
         grid, cache, first = self._grid(row), None, 0
         view = self._model.view(row, grid)
         if row.block is not None:
-            cache = self._caches.setdefault(row.lane, LaneCache(len(row.ids) + grid.size))
+            cache = self._cache.lane(row.lane, len(row.ids) + grid.size)
             first = min(cache.final, view.start(int(view.wanted.min())))
             cache.final = view.start(row.block.start)
         fresh = range(first, len(view.ids))

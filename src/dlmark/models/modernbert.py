@@ -6,8 +6,10 @@ from typing import Any
 from torch import Tensor
 
 from dlmark.decoding.denoiser import Denoiser, Row
+from dlmark.models.attention_calls import Reading
+from dlmark.models.cache import Cache
 from dlmark.models.masked import BlockView, MaskedLM
-from dlmark.models.packed import ATTENTION, LaneCache, Reading, packed_logits
+from dlmark.models.packed import ATTENTION, packed_logits
 
 _READ_AGAIN = 16
 _NO_MASKS = {"full_attention": None, "sliding_attention": None}
@@ -42,17 +44,17 @@ class _CachedView(BlockView):
 
     def __init__(self, module: Any, tail: list[int], pad_id: int) -> None:
         super().__init__(module, tail, pad_id)
-        self._caches: dict[int, LaneCache] = {}
+        self._cache = Cache()
 
     def logits(self, rows: Sequence[Row]) -> Tensor:
         return packed_logits(self.module, list(map(self._read, rows)), attention_mask=_NO_MASKS)
 
     def release(self, lane: int) -> None:
-        self._caches.pop(lane, None)
+        self._cache.release(lane)
 
     def _read(self, row: Row) -> Reading:
         ids = self.view(row)
-        cache = self._caches.setdefault(row.lane, LaneCache(len(row.ids) + len(self.tail)))
+        cache = self._cache.lane(row.lane, len(row.ids) + len(self.tail))
         if row.block is None or cache.block is None or (row.block != cache.block and not self.tail):
             fresh = range(len(ids))
         elif row.block != cache.block:
