@@ -21,7 +21,7 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 PROSE = (ROOT / "LICENSE").read_text()  # written by people, and without any key
 LAW = json.loads((REFERENCE / "llada-law.json").read_text())
-_TABLE = torch.tensor(LAW["table"], device=DEVICE)
+_TABLE = torch.tensor(LAW["table"])
 
 
 def make_key(scheme="layered", tokenizer=None, number=0, **settings):
@@ -35,12 +35,12 @@ def make_keys(count, scheme, **settings):
 
 def table_model(ids):
     """The reference model: a prompt of one token, then four positions over three tokens."""
-    logits = _TABLE[(ids[:, 1:] * ids.new_tensor([64, 16, 4, 1])).sum(1)]
+    logits = _TABLE.to(ids.device)[(ids[:, 1:] * ids.new_tensor([64, 16, 4, 1])).sum(1)]
     return torch.cat([logits[:, :1], logits], 1)
 
 
-def table_counts(rows, key=None, seed=0, **settings):
-    prompts = torch.zeros((rows, 1), dtype=torch.long, device=DEVICE)
+def table_counts(rows, key=None, seed=0, device=DEVICE, **settings):
+    prompts = torch.zeros((rows, 1), dtype=torch.long, device=device)
     ids = dlmark.sample(table_model, prompts, mask_id=3, length=4, key=key, seed=seed, **settings)
     return count_outputs(ids)
 

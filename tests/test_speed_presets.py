@@ -29,6 +29,8 @@ SMALL = {
     "presets.neighbours._TOKENS": 4,
     "presets.neighbours._ROUNDS": 1,
     "presets.neighbours._LEAD": 0.1,
+    "presets.launches._BATCH": 2,
+    "presets.launches._LAYERS": 1,
     "presets.accelerator._SHAPE": (32, 1, 1000),
     "presets.accelerator._BATCHES": (2,),
     "workloads._WIDTH": 100,
@@ -62,9 +64,10 @@ def test_the_baseline_step_commits_one_likely_token():
 
 def test_the_accelerators_model_is_timed_in_every_variant(tmp_path):
     bench = Bench(load_model, "unused", Data(None), tmp_path)
-    table = accelerator.measure(bench, torch.device("cpu"))
-    assert [row[:2] for row in table.rows] == [["with", 2], ["without", 2]]
-    assert all(float(ratio[:-1]) > 0 for row in table.rows for ratio in row[3:])
+    cost, bare = accelerator.measure(bench, torch.device("cpu"))
+    for table, ratios in ((cost, 3), (bare, 4)):
+        assert [row[:2] for row in table.rows] == [["with", 2], ["without", 2]]
+        assert all(float(ratio[:-1]) > 0 for row in table.rows for ratio in row[ratios:])
 
 
 @pytest.mark.slow

@@ -1,10 +1,12 @@
 """What marking adds to generation: decoders that differ only in their mark take steps in turn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dlmark.bench import timing
@@ -104,3 +106,29 @@ def marking_cost(model: Model, key: Key, batches: Sequence[int], prompt_length: 
             )
     columns = ["Cache", "Batch", "Plain step", *_MARKINGS, *(f"{mark}, raw" for mark in _MARKINGS)]
     return Table(f"Marked against plain, after a prompt of {prompt_length}", columns, rows)
+
+
+def against_forward(model: Model, batches: Sequence[int], prompt_length: int = 8) -> Table:
+    """The bare pass reads as many tokens and gives as many logits. With the cache that is a block
+    alone, so it does less than any decoder could."""
+    rows: list[list[Cell]] = []
+    for cached in (True, False) if model.can_cache else (False,):
+        for size in batches:
+            own, prompts = replace(model, cached=cached), random_prompts(model, size, prompt_length)
+            for length in (2, STEPS):  # the first warms both up
+                batch = TimedBatch(own, prompts, None, Marking(), length=length)
+                sides = [batch.step, _bare_passes(own, prompts, length).__next__]
+                ours, bare = np.sum(timing.in_turns(sides, length), 0)
+            times = (timing.duration(one / STEPS) for one in (ours, bare))
+            rows.append(["with" if cached else "without", size, *times, f"{ours / bare:.3f}x"])
+    columns = ["Cache", "Batch", "Plain step", "Forward pass", "Ratio"]
+    return Table("A plain step against one batched forward pass of the same tokens", columns, rows)
+
+
+def _bare_passes(model: Model, prompts: Sequence[list[int]], length: int) -> Iterator[float]:
+    """The seconds of each."""
+    canvas = torch.tensor([ids + [model.mask_id] * length for ids in prompts], device=model.device)
+    for step in range(length):
+        ids = canvas[:, -length:] if model.cached and step else canvas
+        forward = partial(model.module, ids, use_cache=False, logits_to_keep=length - step)
+        yield timing.seconds(torch.no_grad()(forward), timing.clock_of(model.device))

@@ -20,6 +20,7 @@ BEYOND = (
 )
 SPEED = (
     "step",
+    "launches",
     "speed",
     "detection-speed",
     "scaling",

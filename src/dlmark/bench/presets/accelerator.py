@@ -21,13 +21,14 @@ def run(bench: Bench) -> Section:
     )
     if (device := torch.accelerator.current_accelerator(check_available=True)) is None:
         return Section(f"{method} This machine has no GPU.", [Table("Not measured", ["Batch"], [])])
-    return Section(f"{method} The device is {device}.", [measure(bench, device)])
+    return Section(f"{method} The device is {device}.", [*measure(bench, device)])
 
 
-def measure(bench: Bench, device: torch.device) -> Table:
+def measure(bench: Bench, device: torch.device) -> list[Table]:
     with device:
         module, tokenizer = random_llada(*_SHAPE, dtype=torch.bfloat16)
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
         model = load_model(module, tokenizer=tokenizer)
-        return stepping.marking_cost(model, bench.key(model=folder), _BATCHES, _PROMPT)
+        cost = stepping.marking_cost(model, bench.key(model=folder), _BATCHES, _PROMPT)
+    return [cost, stepping.against_forward(model, _BATCHES, _PROMPT)]

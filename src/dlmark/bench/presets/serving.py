@@ -31,6 +31,7 @@ def run(bench: Bench) -> Section:
         tiny = save_random_llada(Path(scratch, "tiny"), 32, 1, size=1000)
         tables: list[Table | Plot] = [
             marking_cost(model, key, (1, _BATCH)),
+            stepping.against_forward(model, (1, _BATCH)),
             _cache_gain(model, key),
             _over_http(model, key),
             _crowd(tiny, bench.key(model=tiny)),
