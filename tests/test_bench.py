@@ -27,7 +27,7 @@ def out(tmp_path_factory):
 
 
 # Quick tests run most of the code of these, in test_compare.py and test_bench_answers.py.
-SLOW = ("compare", "correctness", "json-answers", "samplers", "tasks")
+SLOW = ("compare", "correctness", "json-answers", "samplers", "tasks", "trade-off")
 PRESETS = [
     pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
     for name in (*PAPER, *BEYOND)

@@ -30,7 +30,7 @@ def draw(block: dict[str, Any]) -> str:
         handles.values(),
         [label.replace("$", r"\$") for label in handles],
         loc="outside lower center" if has_panels else "outside right upper",
-        ncols=3 if has_panels else 1,
+        ncols=min(len(plots), 3) if has_panels else 1,
         fontsize="small",
         frameon=False,
     )

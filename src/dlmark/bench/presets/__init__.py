@@ -3,6 +3,7 @@
 PAPER = ("open-ended", "tasks", "redgreen", "bound", "tree-ring")
 BEYOND = (
     "steady",
+    "trade-off",
     "meaning",
     "compare",
     "edits",
