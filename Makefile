@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install --no-compile
 UV := $(BIN)/uv
+ON_A_CPU := PYTHONPATH=$(CURDIR)/tests/vllm_engine/stand_ins
+WITHOUT_TORCHVISIONS_KERNELS = cd $(@D)/lib/python*/site-packages/torchvision \
+	&& rm _meta_registrations.py && touch _meta_registrations.py
 ifdef PIP_FIND_LINKS
 export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
 endif
@@ -9,7 +12,8 @@ endif
 # Few of the installed modules are ever imported, so bytecode is cached on first use, not by pip.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint types kernel pytest test-slow test-lowest test-sglang bench-sglang
+.PHONY: demo test lint types kernel pytest test-slow test-lowest test-sglang bench-sglang \
+	test-vllm bench-vllm
 
 demo: .venv/has-generate
 	$(BIN)/dlmark demo
@@ -62,7 +66,23 @@ bench-sglang: .venv-sglang/ready
 		--requirement tests/sglang_server/requirements.txt --editable '.[generate]'
 	$(UV) pip install --quiet --python $(@D) --no-deps sglang==1.0.1 torchvision==0.28.0
 	cp tests/sglang_server/stand_ins/sgl_kernel.py $(@D)/lib/python*/site-packages
-	cd $(@D)/lib/python*/site-packages/torchvision && rm _meta_registrations.py && touch _meta_registrations.py
+	$(WITHOUT_TORCHVISIONS_KERNELS)
+	touch $@
+
+test-vllm: .venv-vllm/ready
+	$(ON_A_CPU) .venv-vllm/bin/pytest -q --confcutdir tests/vllm_engine tests/vllm_engine
+
+# It goes on from its files in runs/vllm. OPTIONS may name --data, --count, --sampler or --out.
+bench-vllm: .venv-vllm/ready
+	$(ON_A_CPU) .venv-vllm/bin/python tests/vllm_engine/bench_samplers.py $(OPTIONS)
+
+# As for SGLang. Triton's interpreter runs vLLM's kernels, under a platform plug-in of the tests.
+.venv-vllm/ready: pyproject.toml constraints.txt tests/vllm_engine/requirements.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(@D)
+	$(UV) pip install --quiet --python $(@D) --constraint constraints.txt \
+		--requirement tests/vllm_engine/requirements.txt --editable '.[generate]'
+	$(UV) pip install --quiet --python $(@D) --no-deps vllm==0.36.0 torchvision==0.28.0
+	$(WITHOUT_TORCHVISIONS_KERNELS)
 	touch $@
 
 $(UV):

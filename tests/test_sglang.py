@@ -368,6 +368,7 @@ def test_state_is_freed_with_its_request(sglang):
         (TRUSTS, {"custom_params": {"dlmark_name": "a\nb"}}, "a name is"),
         (TRUSTS, {"custom_params": {"dlmark_policy": "exact"}, **GREEDY}, "needs the randomness"),
         ("policy: exact", GREEDY, "needs the randomness"),
+        ("", {"stop_token_ids": range(3, 300)}, "298 stop tokens; the limit is 256"),
         ("", {"min_p": 0.1}, "min_p would have no effect"),
         ("", {"json_schema": "{}"}, "json_schema would have no effect"),
     ],
