@@ -80,7 +80,7 @@ def test_every_route_marks_on_two_ranks_until_the_key_is_compromised(request, se
         with ThreadPoolExecutor() as pool:
             texts = list(pool.map(lambda ask: ask(), [chat, streamed_completion, response]))
         assert [detect(text, key).watermarked for text in texts] == [True] * 3
-        command = [BIN / "dlmark", "detect", "--key", file.with_name("main.key"), "--json"]
+        command = [BIN / "dlmark", "detect", "-", "--key", file.with_name("main.key"), "--json"]
         printed = subprocess.run(command, input=texts[0], text=True, capture_output=True)
         assert json.loads(printed.stdout)["watermarked"]
 
