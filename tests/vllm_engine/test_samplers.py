@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import agreement, count_outputs, make_key, make_keys, table_model
 from random_models import END, MASK, SIZE
-from rig import ALONE, GEMMA, NEMOTRON, NOISE, Request, Rig, diffusion_gemma, nemotron_dllm
+from rig import ALONE, GEMMA, NEMOTRON, Request, Rig, diffusion_gemma, nemotron_dllm
 from tokenizers import Tokenizer, models
 from vllm import SamplingParams
 
@@ -76,8 +76,8 @@ def test_every_request_is_marked_through_reused_slots_and_preemptions(rig, key, 
 
 @BOTH
 def test_the_default_strength_is_found_and_keeps_its_limits(rig, key, architecture):
-    def unmoved(requests, canvases):
-        return words(requests, torch.full_like(canvases, NOISE))
+    def unmoved(requests, _canvases):
+        return [TABLE[len(one.prefill_token_ids) :][:CANVAS] for one in requests]
 
     requests = [request(number, temperature=0, max_tokens=256) for number in range(3)]
     rig(architecture, model=unmoved, steps=4 if architecture == GEMMA else None).serve(requests)

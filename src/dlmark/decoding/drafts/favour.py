@@ -9,15 +9,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from dlmark.core.arrays import Ints
 from dlmark.decoding.devices import fetched
 from dlmark.decoding.logits import Logits
 from dlmark.marking.open_block import OpenBlock, choose_again
 from dlmark.steering.rule import PLAUSIBLE_TOKENS
 
 
-def choose(blocks: Sequence[OpenBlock], logits: Tensor) -> Tensor:
-    """[all their positions, 2]: the likeliest token, and steering's choice."""
-    best, tokens = Logits(logits).likeliest(PLAUSIBLE_TOKENS)
+def choose(blocks: Sequence[OpenBlock], logits: Tensor, rows: Ints | None = None) -> Tensor:
+    """[all their positions, 2]: the likeliest token, and steering's choice.
+
+    The positions have these `rows` of `logits`, or all of them in order.
+    """
+    best, tokens = Logits(logits, rows).likeliest(PLAUSIBLE_TOKENS)
     # A position without a law offers no choice, and is left for the sampler to report.
     chances = best.softmax(-1).nan_to_num(0)
     chances[:, 0].clamp_(min=1 / PLAUSIBLE_TOKENS)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dlmark.core.arrays import Ints
+from dlmark.decoding.devices import sent
 from dlmark.decoding.drafts.favour import choose, trade
 from dlmark.integrations.callers import required_call
 from dlmark.integrations.engine.output import Output
@@ -106,8 +107,8 @@ class MarkedGemma(MarkedSampler[Noise]):
                 rows = slice(row * size, (row + 1) * size)
                 pairs[rows, 0], pairs[rows, 1] = logits[rows].argmax(-1), self._end_id
         if blocks:
-            index = torch.from_numpy(np.concatenate(places)).to(logits.device)
-            pairs[index] = choose(blocks, logits if len(index) == len(logits) else logits[index])
+            wanted = np.concatenate(places)
+            pairs[sent(wanted, logits.device)] = choose(blocks, logits, wanted)
 
     def _step(self, own_step: Any, *, new_tokens: Tensor, **more: Any) -> Any:
         """The model is shown the draws that a step keeps, and would then confirm them. So where

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from dlmark.core.arrays import Ints
+from dlmark.decoding.devices import sent
 from dlmark.decoding.step import take_turns
 from dlmark.decoding.turn import Outcome, Turn
 from dlmark.errors import ModelError
@@ -147,7 +148,7 @@ class MarkedNemotron(MarkedSampler[Masks]):
         news = np.zeros((len(decode_slots), 2 * CL + 3), np.int64)
         if self._leads:
             self._advance(batch, logits, news, CL, mask_token_id)
-        shared = self._ranks.broadcast(torch.from_numpy(news).to(logits.device), src=0)
+        shared = self._ranks.broadcast(sent(news, logits.device), src=0)
         tokens, emitted = shared[:, :CL], shared[:, CL:-3]
         count, steps, is_whole = shared[:, -3:].T
         if capture_logprobs:
@@ -184,10 +185,9 @@ class MarkedNemotron(MarkedSampler[Masks]):
             places = [
                 row * size + one.positions - canvases[row].first for row, one in turns.items()
             ]
-            index = torch.from_numpy(np.concatenate(places)).to(logits.device)
-            wanted = logits.index_select(0, index).float()
-            wanted[:, mask_id] = -torch.inf
-            for row, outcome in zip(turns, take_turns(list(turns.values()), wanted), strict=True):
+            logits[:, mask_id] = -torch.inf
+            outcomes = take_turns(list(turns.values()), logits, np.concatenate(places))
+            for row, outcome in zip(turns, outcomes, strict=True):
                 canvases[row].take(outcome, widths[row])
         for row, canvas in enumerate(canvases):
             news[row, :size], news[row, -2:] = canvas.tokens, (canvas.steps, canvas.is_whole)
