@@ -13,7 +13,7 @@ from dlmark.bench import journal
 from dlmark.bench.answers import bbh_is_right, final_number, gsm8k_is_right
 from dlmark.bench.context import LONG, Arm, Bench
 from dlmark.bench.data import Data
-from dlmark.bench.edits import edit_words
+from dlmark.bench.edits import edit_words, sentences
 from dlmark.bench.presets import BEYOND, PAPER
 from dlmark.bench.programs import TASKS
 from dlmark.bench.quality import repetition
@@ -192,3 +192,9 @@ def test_the_step_preset_times_each_mark(run, tmp_path, monkeypatch):
     marks, scaling = json.loads((tmp_path / "results" / "step.json").read_bytes())["blocks"]
     assert [row[1:3] for row in marks["rows"]] == [[2, 32]] * 3
     assert len(scaling["rows"]) == 3
+
+
+def test_sentences_end_at_marks_and_lines_but_not_at_initials():
+    russian = ["\u041e\u043d \u0442\u0443\u0442.", "\u041c\u044b \u0442\u0430\u043c."]
+    parts = ["Mr. J. Smith left the U.S. Navy.", 'He said "never."', "Why?", *russian]
+    assert sentences(" ".join(parts) + "\n\n- an item\n") == [*parts, "- an item"]

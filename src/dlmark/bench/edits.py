@@ -10,6 +10,8 @@ import numpy as np
 Rng = np.random.Generator
 Edit = Callable[[str, Rng, Sequence[str]], str]  # the last is a pool of words to put in
 
+_END, _START = "[a-z)\u03ac-\u03ce\u0430-\u045f]{2}[.!?]", '["A-Z\u0386-\u03a9\u0400-\u042f]'
+_SENTENCE_END = re.compile(rf'(?:(?<={_END})|(?<={_END}"))\s+(?={_START})')
 _LATIN, _CYRILLIC = (
     "aceopxyABCEHKMOPTX",
     "\u0430\u0441\u0435\u043e\u0440\u0445\u0443\u0410\u0412\u0421\u0415\u041d\u041a\u041c\u041e\u0420\u0422\u0425",
@@ -29,7 +31,8 @@ def edit_words(
 
 
 def sentences(text: str) -> list[str]:
-    return re.split(r"(?<=[.!?])\s+", text.strip())
+    parts = (part.strip() for line in text.splitlines() for part in _SENTENCE_END.split(line))
+    return list(filter(None, parts))
 
 
 def shuffle_sentences(text: str, rng: Rng, _pool: Sequence[str]) -> str:

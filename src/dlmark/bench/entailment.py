@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from dlmark.bench.context import Bench
-from dlmark.bench.tasks import sentences
+from dlmark.bench.edits import sentences
 from dlmark.errors import ModelError
 
 

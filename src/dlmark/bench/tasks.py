@@ -3,16 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from dlmark.bench.edits import sentences
 from dlmark.core.arrays import Rng
 
-_SENTENCE_END = re.compile(r'(?:(?<=[a-z)]{2}[.!?])|(?<=[a-z]{2}[.!?]"))\s+(?=["A-Z])')
 _TYPOS = 4
 _ESSAY = "\n\nAnswer with a detailed essay of at least 500 words."
-
-
-def sentences(text: str) -> list[str]:
-    parts = (part.strip() for line in text.splitlines() for part in _SENTENCE_END.split(line))
-    return list(filter(None, parts))
 
 
 def openings(texts: Sequence[str], words: int) -> Iterator[str]:

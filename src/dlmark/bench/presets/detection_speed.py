@@ -8,18 +8,22 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
 from dlmark.bench import timing
 from dlmark.bench.context import Bench
 from dlmark.bench.edits import REFORMATS
 from dlmark.bench.results import Section, Table
 from dlmark.bench.windows import text_windows
 from dlmark.core.vocabulary import Vocabulary
+from dlmark.decoding.sample import sample
 from dlmark.detection.detector import detect, judge
 from dlmark.detection.readings import readings
 from dlmark.key import Key
 from dlmark.schemes.base import MOST_TAGS
 
-_CODE_CHARACTERS = 900
+_CODE_CHARACTERS, _CHOICES = 900, 32
 Case = tuple[str, Callable[..., Any], list[str], Key]
 
 
@@ -85,8 +89,24 @@ def _cases(bench: Bench) -> Iterator[Case]:
     yield "locate in 5,000 tokens", located, long[:20], key
     yield "gumbel, locate in 5,000 tokens", located, long[:5], bench.key("gumbel")
     yield "256 tags", detect, plain[:150], bench.key(tags=256)
-    yield f"{MOST_TAGS:,} tags", detect, plain[:5], tagged
+    yield f"{MOST_TAGS:,} tags", detect, plain[:150], tagged
     yield f"{MOST_TAGS:,} tags, locate in 700 tokens", located, text_windows(bench, 700)[:1], tagged
+    # The default key reads a tag only in a text that it has found.
+    for one in (bench.key(tags=256), tagged):
+        name = f"{one.engine.tags:,} tags, marked text, with the search for passages"
+        yield name, judge, [_marked(bench, one, plain)], one
+
+
+def _marked(bench: Bench, key: Key, texts: list[str]) -> str:
+    """Written without a model: each token is one of a few at random from these texts."""
+    vocabulary = Vocabulary.of(bench.model_name)
+    choices = bench.rng("marked").choice(np.concatenate(vocabulary.encode(texts)), (201, _CHOICES))
+    logits = torch.full((1, len(choices), len(vocabulary.tokens)), -torch.inf)
+    logits[0].scatter_(1, torch.from_numpy(choices), 0)
+    [ids] = sample(
+        lambda _: logits.clone(), [[0]], mask_id=0, length=200, key=key, tag=7, seed=bench.seed
+    )
+    return str(vocabulary.tokenizer.decode(ids.tolist()))
 
 
 def _code() -> Iterator[str]:

@@ -59,8 +59,8 @@ def run(bench: Bench) -> Section:
     ]
     return Section(
         f"{size / 1e9:g} GB of JSON Lines in {_FILES} files, made by repeating the human texts, "
-        f"on {usable_cores()} cores. The baseline parses each line and tokenises its text. Memory "
-        "is the peak over all the scan's processes together.",
+        f"under a {bench.ours} key, on {usable_cores()} cores. The baseline parses each line and "
+        "tokenises its text. Memory is the peak over all the scan's processes together.",
         [
             Table(
                 "Scanning",
