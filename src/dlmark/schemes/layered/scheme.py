@@ -64,7 +64,7 @@ class Layered(Scheme):
 
     def reads_alike(self, ids: Ints, other: Ints) -> bool:
         ours, theirs = self.labels_and_weights(ids)[0], self.labels_and_weights(other)[0]
-        return ours[ours != NO_LABEL].tobytes() == theirs[theirs != NO_LABEL].tobytes()
+        return bool(ours[ours != NO_LABEL].tobytes() == theirs[theirs != NO_LABEL].tobytes())
 
     def weights(self, tag: int | None) -> tuple[float, ...]:
         return _WEIGHTS[: TAG + (tag is not None)]
@@ -81,10 +81,9 @@ class Layered(Scheme):
     def search_all(
         self, texts: Sequence[Ints], log_levels: Sequence[float]
     ) -> list[tuple[Score, list[Passage]]]:
-        found, levels = [], iter(log_levels)
-        for group in _groups(texts):
-            found += self._searched(self._evidence(group), levels)
-        return found
+        levels = iter(log_levels)
+        groups = _groups(texts)
+        return [one for group in groups for one in self._searched(self._evidence(group), levels)]
 
     def read_tags(self, ids: Ints, score: Score, log_level: float) -> list[TagPart]:
         [(tokens, pairs, _)] = self._evidence([ids])

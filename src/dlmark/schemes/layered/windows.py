@@ -34,9 +34,9 @@ def _of_lengths(
     # Scores are the real parts and shapes the imaginary ones, which one pass adds up together.
     sums = np.zeros((len(lengths), size + 1), dtype=complex)
     np.copyto(sums[:, 1:], pairs.scores + 1j * pairs.shapes, where=is_counted)
-    sums = np.add.accumulate(sums, axis=1, out=sums).ravel()
+    np.add.accumulate(sums, axis=1, out=sums)
     firsts = rows * (size + 1) + starts
-    within = sums[firsts + widths[rows]] - sums[firsts]
+    within = sums.take(firsts + widths[rows]) - sums.take(firsts)
     totals, shapes = within.real, within.imag
 
     tries, level = (shares * counts).tolist(), math.exp(log_level)
