@@ -74,7 +74,7 @@ class Vocabulary:
         ids = np.minimum(ids, len(labels) - 1)  # the last entry stands for any id that is no token
         own_weights = weights.take(ids)
         if np.count_nonzero(is_new := own_weights == _UNSEEN):
-            new = np.unique(ids[is_new]).tolist()
+            new = np.bincount(ids[is_new]).nonzero()[0].tolist()  # `unique` is slow to import
             texts = (self.tokenizer.decode([token], skip_special_tokens=True) for token in new)
             plain = list(map(plain_text, new, texts))
             labels[new] = np.array(list(map(label_of, plain)), dtype=np.uint64)
