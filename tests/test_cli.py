@@ -10,6 +10,7 @@ from helpers import DREAM, LLADA, MODERNBERT, json_lines, make_key, marked_text
 from tiny_models import MASKED, save_masked_lm
 
 from dlmark import Key
+from dlmark.generation.calibration import strengths_to_try
 from dlmark.steering.strength import LIFTS_THE_LIMITS
 
 SHORT = ("--length", 48, "--block-length", 4, "--seed", 1)
@@ -217,6 +218,12 @@ def test_calibrate_turns_to_steering_where_sampling_is_too_cold(run, model):
     assert (exact["variant"], exact["found"] < 4) == ("--policy exact", True)
     assert (best["exact"], best["found"]) == (False, best["outputs"])
     assert best["typical_tokens"] <= 48 < (exact["typical_tokens"] or 1000)
+
+
+def test_calibrate_tries_the_default_strength_before_it_lifts_the_limits(key):
+    assert strengths_to_try(1e-3, 200, key.engine.tries)[0] == 1
+    gentler = strengths_to_try(1e-3, 400, key.engine.tries)
+    assert (gentler[0] < 1, 1 in gentler) == (True, True)
 
 
 @pytest.mark.parametrize("scheme", ["layered", "pair"])

@@ -15,7 +15,7 @@ from dlmark.models.base import Model
 from dlmark.steering.strength import MOST_STRENGTH, strength_for
 
 _STRIDE = 4
-_STRONGER, _STRENGTHS_TRIED = 1.3, 3
+_STRONGER, _STRENGTHS_TRIED = 1.3, 4
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,7 @@ def calibrate(
     tried: dict[str, dict[str, Any]] = {}
     if model.settings(**sampling).temperature:
         tried["--policy exact"] = {"policy": "exact"}
-    least = strength_for(fpr, tokens, key.engine.tries)
-    for step in range(_STRENGTHS_TRIED):
-        strength = min(math.ceil(20 * least * _STRONGER**step) / 20, MOST_STRENGTH)
+    for strength in strengths_to_try(fpr, tokens, key.engine.tries):
         tried[f"--strength {strength:g}"] = {"strength": strength}
 
     needs: list[Need] = []
@@ -76,6 +74,13 @@ def calibrate(
     if judge and not need.exact:
         rise = _rise(judge, outputs, write("no mark", None, sampling))
     return [*needs[:-1], replace(needs[-1], recommended=True, log_perplexity_rise=rise)]
+
+
+def strengths_to_try(fpr: float, tokens: int, tries: int) -> list[float]:
+    """The steps pass through 1, so that the limits are not lifted where the default would do."""
+    first = math.floor(math.log(strength_for(fpr, tokens, tries), _STRONGER))
+    steps = range(first, first + _STRENGTHS_TRIED)
+    return [min(math.ceil(20 * _STRONGER**step) / 20, MOST_STRENGTH) for step in steps]
 
 
 def _need(
