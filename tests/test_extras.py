@@ -45,7 +45,7 @@ NEEDS = {
     **{f"from dlmark import {name}": "generate extra" for name in dlmark._GENERATION},
     **{
         f"import dlmark.integrations.{name}": "generate extra"
-        for name in ("left_to_right", "llada2", "diffusion_gemma", "sglang")
+        for name in ("left_to_right", "llada2", "diffusion_gemma", "sglang", "vllm")
     },
 }
 

@@ -103,7 +103,8 @@ def _keep(options: argparse.Namespace) -> int:
         keys = keyring.with_tokenizers(keys, options.tokenizer)
     for name, key in keys.items():
         try:
-            print(one_line(f"Wrote {key.keep_tokenizer(name)}; copy it wherever {name} goes."))
+            kept = Path(name).with_name(key.keep_tokenizer(name).name)
+            print(one_line(f"Wrote {kept}; copy it wherever {name} goes."))
         except ModelError as error:
             if len(keys) == 1:
                 raise

@@ -86,7 +86,9 @@ def sentences(summary: dict[str, Any]) -> list[str]:
             f"The flagged texts form only {groups:,} group(s) of near-identical ones. Copies get "
             "the same verdict, right or wrong, so count each group as one finding."
         )
-    if summary["flagged"]:
+    if summary["flagged"] and not summary["confirmed"]:
+        lines.append("None of the flagged was confirmed.")
+    elif summary["flagged"]:
         lines.append(
             f"{summary['confirmed']:,} of the flagged {_was(summary['confirmed'])} confirmed, "
             "which means that the marked wording comes in large part from the key's model."

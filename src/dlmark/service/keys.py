@@ -47,7 +47,7 @@ class HeldKeys:
         names = {key.id: f"{key.id} ({name})" for name, key in self.named.items()}
         facts, marking = self.to_dict(), self.marking
         who = f"key {names[marking.id]}" if marking else "no key"
-        _log.info("%s marks, and detection tries %d", who, len(facts["tried"]))
+        _log.info("%s marks, and detection tries %d key(s)", who, len(facts["tried"]))
         if not marking:
             _log.warning("%s; %s", NOTHING_MARKS, keyring.HOW_TO_MARK_AGAIN)
         rivals = [
