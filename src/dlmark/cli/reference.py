@@ -32,7 +32,7 @@ _PYTHON = """\
 ## Python
 
 `Key`, the detectors and the errors need no extra. Everything else needs the `generate` extra.
-[Detection](detection.md#verdicts) explains the fields of a result, and
+[Detection](detection.md#fields-of-a-result) explains the fields of a result, and
 [models](models.md#adapters) shows the adapters for other libraries. A method that is not listed
 here is internal, and may change in any release."""
 # What is public, with the members of each class. Any other name may change in any release.
