@@ -147,7 +147,7 @@ def _by_length(report: _Report) -> Section:
     report.headline("All answers, found", _found([answer.result for answer in answers]))
     report.headline(f"Answers of {_LONG} tokens or more, found", _found(long))
     report.headline("The same, confirmed", report.rates(long)[2])
-    report.headline(f"Any {EXCERPT} tokens in a row, found", in_excerpts)
+    report.headline(f"Excerpts of {EXCERPT} tokens, found when checked alone", in_excerpts)
     need = median_need(audit.model(), outputs, audit.tested, audit.fpr)
     report.headline("Tokens from which an answer is found, median", need, len(outputs))
     plot = Plot("In the first tokens of each answer that has so many", "tokens", "share", curves)

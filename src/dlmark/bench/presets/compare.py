@@ -51,7 +51,12 @@ def run(bench: Bench) -> Section:
         columns |= _forgeries(bench, field)
     columns["Human text at 0.01"] = [found(null, 1e-2) for null in nulls]
     panels = [
-        frontier(f"Any {EXCERPT} tokens in a row", runs, [r.in_excerpts for r in runs], LEVEL),
+        frontier(
+            f"Excerpts of {EXCERPT} tokens, checked alone",
+            runs,
+            [r.in_excerpts for r in runs],
+            LEVEL,
+        ),
         *(frontier(title, runs, column, ATTACK_LEVEL) for title, column in headline.items()),
     ]
     return Section(
