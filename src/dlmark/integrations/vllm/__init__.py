@@ -22,7 +22,7 @@ def register() -> None:
 
         install()
         _fault = None
-    except (ImportError, AttributeError) as error:
+    except Exception as error:
         _fault = str(error)
 
 
