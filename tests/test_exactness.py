@@ -170,3 +170,18 @@ def test_a_law_too_wide_to_list_is_raced_over_even_draws(monkeypatch, run):
     monkeypatch.setattr(shortlists, "RACED_TOKENS", 2)
     keys = make_keys(2500, "pair", buckets=2)
     assert fit(table_counts(2500, keys, **settings_of(run)), run["exact"]) > ACCEPT
+
+
+@pytest.mark.parametrize("run", [LAW["runs"][0], LAW["runs"][3]])
+def test_so_is_the_rest_of_a_wide_vocabulary_beside_its_likeliest_tokens(monkeypatch, run):
+    monkeypatch.setattr(shortlists, "RACED_TOKENS", 4)  # one token is listed, and one is drawn
+
+    def wide(ids):
+        return torch.nn.functional.pad(table_model(ids), (0, 600), value=-torch.inf)
+
+    prompts, keys = (
+        torch.zeros((2500, 1), dtype=torch.long, device=DEVICE),
+        make_keys(2500, "pair", buckets=2),
+    )
+    ids = dlmark.sample(wide, prompts, mask_id=3, length=4, key=keys, seed=0, **settings_of(run))
+    assert fit(count_outputs(ids), run["exact"]) > ACCEPT

@@ -17,7 +17,7 @@ from dlmark.decoding.logits import Logits
 from dlmark.decoding.settings import Sampling
 
 SEEDS, WIDTHS = st.integers(0, 99), st.integers(1, 9000) | st.sampled_from([64, 4096, 20_001])
-DTYPES = st.sampled_from([torch.float32, torch.bfloat16, torch.float16])
+DTYPES = st.sampled_from([torch.float32, torch.bfloat16, torch.float16, torch.float64])
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -29,7 +29,7 @@ def in_several_pieces():
 
 def random_logits(seed, width, scale=3, dtype=torch.float32, rows=5):
     logits = torch.randn((rows, width), generator=torch.Generator().manual_seed(seed)) * scale
-    return logits.to(DEVICE, dtype)
+    return logits.to(dtype).to(DEVICE)
 
 
 def plainly(logits, temperature, top_p):
@@ -112,6 +112,22 @@ def test_draws_follow_the_law_across_chunks(top_p):
     assert fit(counts.numpy(), [1, 2, 3, 4][top_p < 1 :]) > 1e-3
 
 
+@pytest.mark.parametrize("top_p", [1, 0.9])
+@pytest.mark.parametrize("choices", [3, 60])
+def test_the_mean_of_a_sketch_is_the_law(top_p, choices):
+    """The tokens crowd into a few chunks, the short last among them, so draws meet listed ones."""
+    rng, logits, rows = np.random.default_rng(0), torch.full((2101,), -torch.inf), 1000
+    logits[2100 - rng.choice(150, choices, replace=False)] = random_logits(0, choices, 1)[0].cpu()
+    laws = Laws(Logits(logits.expand(rows, -1).to(DEVICE)), 0.8, top_p=top_p)
+    (tokens, chances), odds = laws.sketch((np.arange(rows) + 0.5) / rows, 16)
+    law, odds = laws.dense(), odds / odds.sum(1, keepdim=True)
+    assert tokens.shape == (rows, 8)
+    assert torch.allclose(chances[odds > 0], law.gather(1, tokens)[odds > 0])
+    assert chances[odds > 0].min() > 0
+    mean = torch.zeros_like(law).scatter_add_(1, tokens, odds).mean(0)
+    assert (mean - law[0]).abs().max() < 0.5 / rows
+
+
 @given(SEEDS, WIDTHS, DTYPES)
 def test_the_greedy_token_is_the_first_of_the_best(seed, width, dtype):
     logits = random_logits(seed, width, 1, dtype).round()
@@ -143,6 +159,7 @@ def test_logits_that_are_no_law_give_nan_in_their_row_alone(settings, fault):
         logits[2, 77] = float(fault)
     tokens, chances = Laws(Logits(logits), *settings).draw(np.full(5, 0.3), 8)
     assert chances[2].isnan().all()
+    assert Laws(Logits(logits), *settings).sketch(np.full(5, 0.3), 64)[1][2].isnan().any()
     assert tokens[[0, 1, 3, 4]].equal(sound.tokens[[0, 1, 3, 4]])
 
 

@@ -48,6 +48,7 @@ class Laws:
         is_tempered = not is_greedy and bool(np.any(np.not_equal(temperature, 1)))
         self._read(is_tempered and (has_top_p or not has_top_k))
         self.greedy = logits.best(self._tops) if is_greedy else None
+        self._found: dict[int, tuple[Tensor, Tensor]] = {}  # the likeliest, by their number
         self._head: Listed | None = None  # every token that is kept, if the filters list them
         self._nucleus: Nucleus | None = None
         self._budget = self._total * self._column(top_p) if has_top_p else None
@@ -72,7 +73,7 @@ class Laws:
 
     def plausible(self, count: int) -> Listed:
         """The likeliest tokens, best first, before temperature and filters."""
-        values, tokens = self.logits.likeliest(count, self._tops)
+        values, tokens = self._likeliest(count)
         return Listed(tokens, self._untempered(values))
 
     def leading(self, count: int) -> Listed:
@@ -82,7 +83,7 @@ class Laws:
         if count == 1 and self.greedy is not None:
             values, tokens = self._best, self.greedy
         else:
-            values, tokens = self.logits.likeliest(count, self._tops)
+            values, tokens = self._likeliest(count)
         weights = weigh(values, self._best, self._rate)
         if self._budget is not None:
             weights *= within(weights, self._budget)
@@ -122,23 +123,59 @@ class Laws:
 
         One of them, taken at random, has the law.
         """
-        device = self.logits.device
-        shifts = sent(uniforms.astype(widest_float(device))[:, None], device)
-        shares = (shifts + torch.arange(count, device=device)) / count
+        shares = self._shares(uniforms, count)
         if whole := self._head or self.listed(2 * count * CHUNK):
             columns = _search(whole.chances, shares)[0]
             return Listed(*(part.gather(1, columns) for part in whole))
-        chunks, inside = _search(self._masses, shares)
+        return self._draw_by_chunks(shares, self._masses)
+
+    def sketch(self, uniforms: Floats, count: int) -> tuple[Listed, Tensor]:
+        """A few tokens with their chances, and odds for them whose mean over `uniforms` is the law.
+
+        These are `count` even draws. But a draw from a wide law has to read a chunk, so there the
+        likeliest tokens are listed as they are, and a quarter as many draws stand for the rest.
+        """
+        if count < 4 or self._head or self.logits.width <= 2 * count * CHUNK:
+            drawn = self.draw(uniforms, count)
+            return drawn, drawn.chances.sign() + 0 * drawn.chances  # so that a NaN stays
+        values, tokens = self._likeliest(count // 4)
+        weights = self._weights(values[..., None].clone(), tokens)[..., 0]
+        rest = self._masses.scatter_add(1, tokens // CHUNK, -weights).clamp_(min=0)
+        drawn = self._draw_by_chunks(self._shares(uniforms, count // 4), rest, without=tokens)
+        share = rest.sum(-1, keepdim=True) / (count // 4)
+        both = map(torch.hstack, zip((tokens, weights / self._total), drawn, strict=True))
+        return Listed(*both), torch.hstack([weights, drawn.chances.sign() * share])
+
+    def _shares(self, uniforms: Floats, count: int) -> Tensor:
+        device = self.logits.device
+        shifts = sent(uniforms.astype(widest_float(device))[:, None], device)
+        return (shifts + torch.arange(count, device=device)) / count
+
+    def _draw_by_chunks(
+        self, shares: Tensor, masses: Tensor, without: Tensor | None = None
+    ) -> Listed:
+        chunks, inside = _search(masses, shares)
         values, starts = self.logits.in_chunks(chunks)
-        scale = _WHOLE_CHUNK / self._masses.gather(1, chunks)[..., None]
+        scaled = self._weights(values, starts)
+        if without is not None:
+            places = without[:, None] - starts[..., None]
+            nearest = places.clamp(0, CHUNK - 1)
+            scaled.scatter_reduce_(
+                2, nearest, (places != nearest).float(), "amin"
+            )  # none is above 1
         # A parallel sum of floats may rise at a token that weighs nothing. One of integers cannot.
-        scaled = self._weights(values, starts).mul_(scale)
+        scaled.div_(scaled.sum(-1, keepdim=True) / _WHOLE_CHUNK)
         sums = scaled.view(torch.int32).copy_(scaled).cumsum_(-1)
         targets = (inside[..., None] * sums[..., -1:]).ceil().int().clamp(min=1)
         found = torch.searchsorted(sums, targets.minimum(sums[..., -1:]))
         tokens = starts + found[..., 0].clamp(max=CHUNK - 1)
         weights = self._weights(self.logits.at(tokens)[..., None], tokens)[..., 0]
         return Listed(tokens, weights / self._total)
+
+    def _likeliest(self, count: int) -> tuple[Tensor, Tensor]:
+        if count not in self._found:
+            self._found[count] = self.logits.likeliest(count, self._tops)
+        return self._found[count]
 
     def _read(self, is_tempered: bool) -> None:
         """The one pass over all logits."""
@@ -158,7 +195,7 @@ class Laws:
 
     def _filtered(self, top_k: PerRow) -> Listed:
         most = int(np.max(top_k))
-        values, tokens = ranked(*self.logits.likeliest(most, self._tops))
+        values, tokens = ranked(*self._likeliest(most))
         weights = weigh(values, self._best, self._rate)
         if self._budget is not None:
             weights *= within(weights, self._budget)

@@ -25,6 +25,7 @@ class Logits:
     def __init__(self, table: Tensor, rows: Ints | None = None) -> None:
         if rows is not None and len(rows) and (np.diff(rows) == 1).all():
             table, rows = table[rows[0] : rows[-1] + 1], None
+        table = table.float() if table.dtype == torch.float64 else table
         self._table, self._is_whole = table.contiguous(), rows is None
         self._rows = np.arange(len(table)) if rows is None else rows
         self.width, self.dtype, self.device = table.shape[1], table.dtype, table.device

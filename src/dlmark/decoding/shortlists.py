@@ -20,8 +20,8 @@ from dlmark.schemes.base import Method, StepView
 from dlmark.schemes.layered.kernel.layout import Shortlists
 from dlmark.steering.rule import PLAUSIBLE_TOKENS
 
-# A wider law is raced over this many even draws from it, which is as exact. A token then earns at
-# most the evidence of one chance in so many.
+# A wider law is raced over a sketch of it, which is as exact. A rare token then earns only the
+# evidence of about one chance in so many.
 RACED_TOKENS = 64
 
 
@@ -148,8 +148,8 @@ def _candidates(turns: Sequence[Turn], laws: Laws, most_raced: int) -> tuple[Ten
     if whole := laws.listed(size):
         return *whole, whole.chances
     uniforms = 1 - np.concatenate([turn.rng.random(len(turn.positions)) for turn in turns])
-    tokens, weights = laws.draw(uniforms, size)
-    return tokens, weights, weights.sign() + 0 * weights  # so that a NaN reaches the host
+    drawn, odds = laws.sketch(uniforms, size)
+    return *drawn, odds
 
 
 def _proposals(turns: Sequence[Turn], law: Tensor) -> list[int]:
