@@ -45,8 +45,8 @@ def run(bench: Bench) -> Section:
     return Section(
         f"The key is {bench.ours}, unless stated. {stepping.METHOD} The other rows are medians of "
         f"{ROUNDS} or more rounds in which the two sides take turns. A step's time is the mean "
-        "over a block, without the model. Detection runs on one thread, on human text, and its "
-        "time includes tokenising.",
+        "over a block, without the model or the guard. Detection runs on one thread, on "
+        "human text, and its time includes tokenising.",
         [
             generation,
             Table("A step at LLaDA's shape, against upstream's", timing.COLUMNS, steps),
@@ -67,7 +67,7 @@ def upstream_step(logits: Tensor, canvas: Tensor) -> None:
 def _steps(bench: Bench) -> Rows:
     logits = 4 * torch.randn((1, CANVAS, WIDTH), generator=torch.Generator().manual_seed(0))
     prompt = torch.zeros((1, CANVAS - BLOCK), dtype=torch.long)
-    block = partial(sample, lambda _: logits, prompt, mask_id=MASK, length=BLOCK)
+    block = partial(sample, lambda _: logits, prompt, mask_id=MASK, length=BLOCK, guard=False)
     upstream = warm(lambda: upstream_step(logits, torch.full((1, CANVAS), MASK)))
     cases = (bench.ours, "low_confidence"), (bench.ours, "random"), ("gumbel", "low_confidence")
     for scheme, order in cases:
