@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dlmark.generation.outputs import Output as Output
     from dlmark.models import load_model as load_model
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = [
     "Detection",
     "DlmarkError",
