@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import dlmark
 from dlmark.bench import counts
+from dlmark.bench.counts import calls_of_attention
 from dlmark.decoding.denoiser import Row
 from dlmark.models import cache as shelving
 from dlmark.models import packed
@@ -34,10 +35,6 @@ def rows_of_an_output(model, lane, prompt, blocks=2):
         wanted = np.arange(first, start + BLOCK)
         yield Row(lane, ids.copy(), wanted, range(start, start + BLOCK), prompt, BLOCK)
         ids[first : first + 2] = rng.integers(5, 60, 2)
-
-
-def calls_of_attention(counted):
-    return sum(count for name, count in counted.items() if "scaled_dot_product" in name)
 
 
 @EACH

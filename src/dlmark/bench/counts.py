@@ -59,6 +59,10 @@ def operations(
     return counted.counts
 
 
+def calls_of_attention(counted: Counter[str]) -> int:
+    return sum(count for name, count in counted.items() if "scaled_dot_product" in name)
+
+
 def peak_memory(work: Callable[[], object]) -> int:
     """The most bytes of tensors on the CPU that it holds at once, beyond those there before."""
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiled:

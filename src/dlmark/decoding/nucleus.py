@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dlmark.decoding.devices import sent
 from dlmark.decoding.logits import CHUNK, Logits
 
 HEAD = 64  # tokens that are ranked at first
@@ -51,7 +52,7 @@ def nucleus(logits: Logits, tops: Tensor, best: Tensor, rate: Tensor, budget: Te
     # If the head's last logit is kept, then more may be: its ties, at least.
     is_short = (found.least <= values[:, -1:]) & (budget >= 0)  # and not NaN
     if len(short := is_short.cpu().numpy().nonzero()[0]):
-        rows = torch.from_numpy(short).to(logits.device)
+        rows = sent(short, logits.device)
         pieces = logits.some(short).pieces(best[rows], rate[rows], budget[rows], rows, parts=2)
         for *piece, own_rows in pieces:
             for whole, part in zip(found, _by_bands(logits, *piece), strict=True):
@@ -69,9 +70,10 @@ def _cut(
     return Nucleus(values.gather(1, edge), tokens.gather(1, edge), masses)
 
 
-def _by_bands(logits: Logits, *piece: Tensor) -> Nucleus:
+def _by_bands(
+    logits: Logits, values: Tensor, room: Tensor, best: Tensor, rate: Tensor, budget: Tensor
+) -> Nucleus:
     """Tokens are put in bands by their weights, and only the band at the edge is ranked."""
-    values, room, best, rate, budget = piece
     weights, count = weigh(values, best, rate, room), len(values)
     firsts = torch.arange(count, device=values.device, dtype=torch.int32)[:, None] * _BANDS
     bands = (weights.view(torch.int32) >> _BAND_SHIFT).add_(firsts)

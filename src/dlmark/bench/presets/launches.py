@@ -45,7 +45,7 @@ def _operations() -> Table:
     for name, options in cases.items():
         one = counts.operations(model, key, 1, **options | {"joining": 0})
         many = counts.operations(model, key, _BATCH, **options)
-        calls = sum(count for call, count in many.items() if "scaled_dot_product" in call)
+        calls = counts.calls_of_attention(many)
         rows.append([name, one.total(), many.total(), f"{many.total() / one.total():.2f}x", calls])
     columns = ["Sampling", "Batch 1", f"Batch {_BATCH}", "Ratio", "Calls of attention"]
     return Table("Tensor operations in a step", columns, rows)
